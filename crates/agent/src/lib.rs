@@ -1,0 +1,1 @@
+//! The service on every node: API balancer, virtual IP, pod routes and local volumes.

@@ -1,0 +1,1 @@
+//! Local machines: namespaces, cgroups and their network.

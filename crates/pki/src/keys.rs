@@ -1,0 +1,126 @@
+//! The keys that make a cluster that cluster.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+
+use crate::{Authority, KeyPair, Profile};
+
+/// Text that debug output never shows.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<T: Into<String>> From<T> for Secret {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// Which of a cluster's authorities signs a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Issuer {
+    Cluster,
+    Etcd,
+    FrontProxy,
+}
+
+/// Signs service-account tokens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SigningKey {
+    pub private: Secret,
+    pub public: String,
+}
+
+/// Encrypts Secrets at rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EncryptionKey {
+    pub name: String,
+    /// 32 bytes, in base64.
+    pub secret: Secret,
+}
+
+/// Each list starts with the key in use; any others are still, or already, trusted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Keys {
+    pub cluster: Vec<Authority>,
+    pub etcd: Vec<Authority>,
+    pub front_proxy: Vec<Authority>,
+    pub service_account: Vec<SigningKey>,
+    pub encryption: Vec<EncryptionKey>,
+}
+
+impl SigningKey {
+    pub fn generate() -> Result<Self> {
+        let key = rcgen::KeyPair::generate()?;
+        Ok(Self { private: key.serialize_pem().into(), public: key.public_key_pem() })
+    }
+}
+
+impl EncryptionKey {
+    pub fn generate() -> Result<Self> {
+        Ok(Self { name: random_hex::<4>()?, secret: BASE64_STANDARD.encode(random::<32>()?).into() })
+    }
+}
+
+impl Keys {
+    pub fn generate() -> Result<Self> {
+        Ok(Self {
+            cluster: vec![Authority::generate("kubernetes")?],
+            etcd: vec![Authority::generate("etcd-ca")?],
+            front_proxy: vec![Authority::generate("front-proxy-ca")?],
+            service_account: vec![SigningKey::generate()?],
+            encryption: vec![EncryptionKey::generate()?],
+        })
+    }
+
+    fn authorities(&self, issuer: Issuer) -> &[Authority] {
+        match issuer {
+            Issuer::Cluster => &self.cluster,
+            Issuer::Etcd => &self.etcd,
+            Issuer::FrontProxy => &self.front_proxy,
+        }
+    }
+
+    /// The authority that signs now.
+    pub fn signer(&self, issuer: Issuer) -> &Authority {
+        &self.authorities(issuer)[0]
+    }
+
+    /// Every trusted certificate of `issuer`, the signer's first.
+    pub fn trust(&self, issuer: Issuer) -> String {
+        self.authorities(issuer).iter().map(|authority| authority.certificate.as_str()).collect()
+    }
+
+    pub fn issue(&self, profile: &Profile) -> Result<KeyPair> {
+        self.signer(profile.issuer).issue(profile)
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
+    Ok(bytes)
+}
+
+/// `N` random bytes, in hexadecimal.
+pub fn random_hex<const N: usize>() -> Result<String> {
+    random::<N>().map(hex::encode)
+}

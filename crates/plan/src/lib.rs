@@ -1,0 +1,1 @@
+//! The planner: a pure function from wish and observation to steps.

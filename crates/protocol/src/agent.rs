@@ -1,0 +1,55 @@
+//! The agent's configuration file.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use skeg_spec::Role;
+
+/// The agent reads it again on SIGHUP.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    pub format: u32,
+    /// The binary that the agent should be. If it is another, the agent becomes it and keeps its sockets.
+    pub program: String,
+    pub cluster_id: String,
+    pub node: String,
+    pub role: Role,
+    /// One for each family, the primary first.
+    pub addresses: Vec<IpAddr>,
+    pub api_servers: Vec<SocketAddr>,
+    /// Reaches the API through the agent's own balancer.
+    pub kubeconfig: String,
+    /// Only on control planes.
+    pub virtual_ip: Option<VirtualIp>,
+    pub network: PodNetwork,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualIp {
+    pub address: IpAddr,
+    /// The other control planes' primary addresses.
+    pub peers: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodNetwork {
+    pub node_ranges: Vec<IpNet>,
+    pub cluster_ranges: Vec<IpNet>,
+    pub service_ranges: Vec<IpNet>,
+    pub tunnel: Tunnel,
+    pub mtu: Option<u32>,
+}
+
+/// Which other nodes are reached through VXLAN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Tunnel {
+    /// Every node is on this node's link.
+    None,
+    AcrossRouters,
+    Always,
+}

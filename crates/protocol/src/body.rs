@@ -1,0 +1,45 @@
+//! Streams of bytes that travel beside a call or its answer.
+
+use std::io;
+use std::pin::Pin;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::mpsc;
+use tokio_util::io::StreamReader;
+
+use crate::frame::{CHUNK, Frame, Kind};
+
+/// A body that was cut short ends in an error, never in a plain end of file.
+pub type Body = Pin<Box<dyn AsyncRead + Send>>;
+
+/// `keep` lives as long as the body.
+pub(crate) fn receive(frames: mpsc::Receiver<Frame>, keep: impl Send + 'static) -> Body {
+    let chunks = futures::stream::try_unfold((frames, keep), |(mut frames, keep)| async move {
+        match frames.recv().await {
+            Some(frame) if frame.kind == Kind::Data => Ok(Some((frame.payload, (frames, keep)))),
+            Some(frame) if frame.kind == Kind::End => Ok(None),
+            Some(frame) => Err(io::Error::other(frame.text())),
+            None => Err(io::Error::other(crate::Disconnected)),
+        }
+    });
+    Box::pin(StreamReader::new(futures::StreamExt::fuse(chunks)))
+}
+
+pub(crate) async fn send(call: u32, mut body: Body, frames: &mpsc::Sender<Frame>) {
+    let mut buffer = BytesMut::new();
+    loop {
+        if buffer.capacity() < CHUNK / 8 {
+            buffer = BytesMut::with_capacity(CHUNK);
+        }
+        let frame = match body.read_buf(&mut buffer).await {
+            Ok(0) => Frame::new(call, Kind::End, ""),
+            Ok(_) => Frame::new(call, Kind::Data, buffer.split()),
+            Err(error) => Frame::new(call, Kind::Failure, error.to_string()),
+        };
+        let last = frame.kind != Kind::Data;
+        if frames.send(frame).await.is_err() || last {
+            return;
+        }
+    }
+}

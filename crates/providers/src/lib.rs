@@ -1,0 +1,88 @@
+//! Providers make, list, power and destroy machines, and say how to reach them. They know nothing of Kubernetes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use skeg_artifacts::Cached;
+use skeg_protocol::{Connection, calls};
+use skeg_spec::{Host, Mount, PortMapping};
+
+/// What a provider needs to know of one machine.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// The node's name. For a host that was never reached, its address.
+    pub name: String,
+    /// How to reach an existing host.
+    pub host: Option<Host>,
+    /// The addresses that a machine made by skeg gets, one for each family.
+    pub addresses: Vec<IpAddr>,
+    pub ports: Vec<PortMapping>,
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    /// Not made yet, or gone.
+    Absent,
+    Off,
+    On,
+    /// On, but with ports that differ from those asked for; `start` mends that without disturbing it.
+    OnWithOtherPorts,
+    /// On, but with mounts that differ from those asked for; they take effect at its next boot.
+    OnWithOtherMounts,
+}
+
+/// Why a machine could not be reached.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// The rest of the cluster can be worked on without it.
+    #[error("{0:#}")]
+    Unreachable(anyhow::Error),
+    /// The whole run must stop, as for a changed host key.
+    #[error("{0:#}")]
+    Untrusted(anyhow::Error),
+}
+
+/// Every method is safe to repeat and to cut off, and may be called for many machines at once.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Whether machines are made and destroyed, rather than borrowed and given back.
+    fn owns_machines(&self) -> bool;
+
+    /// The power of each of `machines`, by name. Borrowed hosts count as on.
+    async fn list(&self, machines: &[Machine]) -> Result<BTreeMap<String, Power>>;
+
+    /// Makes the machine if need be and turns it on. Returns once it can be reached.
+    async fn start(&self, machine: &Machine) -> Result<()>;
+
+    /// Ends everything on the machine gently and keeps its data. A borrowed host stays on.
+    async fn stop(&self, machine: &Machine, connection: Option<&Connection>) -> Result<()>;
+
+    /// Begins a reboot. The machine may be unreachable for a while afterwards.
+    async fn reboot(&self, machine: &Machine, connection: &Connection) -> Result<()>;
+
+    /// Removes the machine with its data, or returns a borrowed host to how it was.
+    async fn destroy(&self, machine: &Machine, connection: Option<&Connection>) -> Result<()>;
+
+    /// Removes what the machines shared, and any machine of this cluster that is left.
+    async fn release(&self) -> Result<()>;
+
+    /// Opens a new connection to skeg on the machine, as root. It leaves nothing behind on a blank host.
+    async fn connect(&self, machine: &Machine) -> Result<Connection, ConnectError>;
+
+    /// A command that runs `arguments` on the machine with the user's terminal, or a shell if there are none.
+    async fn shell(&self, machine: &Machine, arguments: &[String]) -> Result<std::process::Command>;
+
+    /// Puts a program on the machine.
+    async fn stage(&self, connection: &Connection, cached: &Cached) -> Result<()> {
+        let call = calls::Stage { program: cached.program.clone(), archive_digest: cached.archive_digest.clone() };
+        connection.upload(call, tokio::fs::File::open(&cached.archive).await?).await
+    }
+
+    /// Removes programs that nothing uses, except the folders in `keep`.
+    async fn prune(&self, connection: &Connection, keep: Vec<String>) -> Result<()> {
+        connection.call(calls::Prune { keep }).await
+    }
+}

@@ -1,0 +1,1 @@
+//! Turns a cluster file into each component's flags, files and objects.

@@ -1,0 +1,161 @@
+//! The top of the cluster file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Arch, Components, ControlPlane, Network, Provider, Span, VersionRequest, WorkerPool};
+
+pub const API_VERSION: &str = "skeg.dev/v1alpha1";
+pub const KIND: &str = "Cluster";
+
+/// A Kubernetes cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cluster {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: Spec,
+}
+
+impl Cluster {
+    /// A local cluster of one node.
+    pub fn named(name: &str) -> Self {
+        let metadata = Metadata { name: name.into(), ..Metadata::default() };
+        Self { api_version: API_VERSION.into(), kind: KIND.into(), metadata, spec: Spec::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metadata {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    /// Kubernetes version: `1.34.3`, or `1.34` for its newest patch, resolved once.
+    pub version: Option<VersionRequest>,
+    pub artifacts: Artifacts,
+    pub provider: Provider,
+    pub control_plane: ControlPlane,
+    pub workers: Vec<WorkerPool>,
+    pub network: Network,
+    /// Feature gates for every Kubernetes component.
+    pub feature_gates: BTreeMap<String, bool>,
+    pub components: Components,
+    pub proxy: Proxy,
+    pub certificates: Certificates,
+    pub upgrade: Upgrade,
+    pub hooks: Hooks,
+}
+
+impl Spec {
+    /// Whether ordinary pods may run on control planes.
+    pub fn control_plane_schedulable(&self) -> bool {
+        self.control_plane.schedulable.unwrap_or_else(|| self.pools().skip(1).all(|pool| pool.size == 0))
+    }
+}
+
+/// Where programs and images come from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Artifacts {
+    pub source: Option<Source>,
+    /// A URL that stands in for the upstream release sites and registry.
+    pub mirror: Option<String>,
+    /// Image archives to put on every node.
+    pub images: Vec<PathBuf>,
+    /// Hosts download upstream programs themselves instead of receiving them.
+    pub download_on_hosts: bool,
+    /// skeg binaries for hosts of another architecture.
+    pub node_binaries: BTreeMap<Arch, PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Upstream,
+    Packages,
+}
+
+/// The HTTP proxy that nodes use. Addresses within the cluster always bypass it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Proxy {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    pub no_proxy: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Certificates {
+    /// How long the certificates of components last.
+    pub lifetime: Span,
+}
+
+impl Default for Certificates {
+    fn default() -> Self {
+        Self { lifetime: Span::seconds(365 * 24 * 3600) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Upgrade {
+    /// How long one node's drain may take.
+    pub drain_timeout: Span,
+    /// Run the next minor's control plane in emulation of the current one, so that it can be rolled back.
+    pub trial: bool,
+}
+
+impl Default for Upgrade {
+    fn default() -> Self {
+        Self { drain_timeout: Span::seconds(300), trial: false }
+    }
+}
+
+/// Commands that run around an upgrade, a reconfiguration or a reboot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hooks {
+    /// Run where skeg runs, before the first node is touched.
+    pub before_roll: Vec<Hook>,
+    /// Run where skeg runs, after the last node is back.
+    pub after_roll: Vec<Hook>,
+    /// Run on the node.
+    pub before_drain: Vec<Hook>,
+    /// Run on the node.
+    pub before_reboot: Vec<Hook>,
+    /// Run on the node.
+    pub after_reboot: Vec<Hook>,
+    /// Run on the node, once its services are healthy and before it takes pods again.
+    pub after_start: Vec<Hook>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hook {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    #[serde(default = "Hook::default_timeout")]
+    pub timeout: Span,
+}
+
+impl Hook {
+    fn default_timeout() -> Span {
+        Span::seconds(600)
+    }
+}

@@ -1,0 +1,130 @@
+//! The control plane and the worker pools.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Host, Mount, Overrides, PortMapping};
+
+/// The pool name of control-plane nodes.
+pub const CONTROL_PLANE_POOL: &str = "control-plane";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ControlPlane {
+    /// How many machines to make. Default: one.
+    pub replicas: Option<u32>,
+    pub hosts: Vec<Host>,
+    /// A free address on the control planes' link. One of them holds it at any time.
+    #[serde(rename = "virtualIP")]
+    pub virtual_ip: Option<IpAddr>,
+    /// The name or address of an outside load balancer, with an optional port.
+    pub endpoint: Option<String>,
+    /// Further names and addresses for the API's certificate.
+    pub certificate_names: Vec<String>,
+    /// Whether ordinary pods run here. Default: only when there are no workers.
+    pub schedulable: Option<bool>,
+    pub external_etcd: Option<ExternalEtcd>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub kubelet: Overrides,
+    pub ports: Vec<PortMapping>,
+    pub mounts: Vec<Mount>,
+}
+
+/// An etcd that somebody else runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExternalEtcd {
+    pub endpoints: Vec<String>,
+    pub ca_file: PathBuf,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WorkerPool {
+    pub name: String,
+    /// How many machines to make. Default: one.
+    #[serde(default)]
+    pub replicas: Option<u32>,
+    #[serde(default)]
+    pub hosts: Vec<Host>,
+    /// How many of its nodes a roll takes at a time, after the first. Default: one.
+    #[serde(default)]
+    pub max_unavailable: Option<u32>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+    #[serde(default)]
+    pub kubelet: Overrides,
+    #[serde(default)]
+    pub ports: Vec<PortMapping>,
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// What the control plane and a worker pool have in common.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool<'a> {
+    pub name: &'a str,
+    pub size: u32,
+    pub hosts: &'a [Host],
+    pub max_unavailable: u32,
+    pub labels: &'a BTreeMap<String, String>,
+    pub taints: &'a [Taint],
+    pub kubelet: &'a Overrides,
+    pub ports: &'a [PortMapping],
+    pub mounts: &'a [Mount],
+}
+
+impl crate::Spec {
+    /// The control plane, then the worker pools. A pool of `ssh` hosts with none listed is empty.
+    pub fn pools(&self) -> impl Iterator<Item = Pool<'_>> {
+        let size = |replicas: Option<u32>, hosts: &[Host]| match self.provider.ssh {
+            Some(_) => hosts.len() as u32,
+            None => replicas.unwrap_or(1),
+        };
+        let ControlPlane { replicas, hosts, labels, taints, kubelet, ports, mounts, .. } = &self.control_plane;
+        let name = CONTROL_PLANE_POOL;
+        let control_plane = Pool {
+            name,
+            size: size(*replicas, hosts),
+            hosts,
+            max_unavailable: 1,
+            labels,
+            taints,
+            kubelet,
+            ports,
+            mounts,
+        };
+        let workers = self.workers.iter().map(move |pool| {
+            let WorkerPool { name, hosts, labels, taints, kubelet, ports, mounts, .. } = pool;
+            let size = size(pool.replicas, hosts);
+            let max_unavailable = pool.max_unavailable.unwrap_or(1);
+            Pool { name, size, hosts, max_unavailable, labels, taints, kubelet, ports, mounts }
+        });
+        std::iter::once(control_plane).chain(workers)
+    }
+}

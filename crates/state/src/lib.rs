@@ -1,0 +1,1 @@
+//! The versioned state store and its lock.
