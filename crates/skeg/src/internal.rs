@@ -1,0 +1,21 @@
+//! Commands that skeg runs on nodes and as root. Some must start before any thread exists.
+
+use std::process::ExitCode;
+
+/// Runs an internal command, if `arguments` name one.
+pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
+    let outcome: anyhow::Result<()> = match arguments {
+        ["node", "protocol"] => {
+            println!("{}", skeg_protocol::GREETING);
+            Ok(())
+        }
+        _ => return None,
+    };
+    Some(outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
