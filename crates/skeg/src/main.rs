@@ -5,7 +5,7 @@ mod internal;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    skeg_pki::install_tls_provider();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let words: Option<Vec<_>> = arguments.iter().map(|argument| argument.to_str()).collect();
     words.and_then(|words| internal::dispatch(&words)).unwrap_or(ExitCode::from(2))
