@@ -1,0 +1,4 @@
+//! End-to-end tests: the real binary against real hosts and clusters. Each module is one topic.
+
+pub mod lab;
+mod lab_hosts;
