@@ -6,16 +6,36 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Components, ControlPlane, Network, Provider, Span, VersionRequest, WorkerPool};
+use crate::{Arch, Components, ControlPlane, Network, Provider, Span, VersionRequest, WorkerPool, is_default};
 
 pub const API_VERSION: &str = "skeg.dev/v1alpha1";
 pub const KIND: &str = "Cluster";
 
+/// What an API server and its controllers add to an object's metadata.
+const SERVER_METADATA: [&str; 11] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
 /// A Kubernetes cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-ignored" = ["status"]))]
 pub struct Cluster {
+    #[serde(default = "Cluster::default_api_version")]
+    #[schemars(extend("enum" = [API_VERSION]))]
     pub api_version: String,
+    #[serde(default = "Cluster::default_kind")]
+    #[schemars(extend("enum" = [KIND]))]
     pub kind: String,
     pub metadata: Metadata,
     #[serde(default)]
@@ -28,17 +48,26 @@ impl Cluster {
         let metadata = Metadata { name: name.into(), ..Metadata::default() };
         Self { api_version: API_VERSION.into(), kind: KIND.into(), metadata, spec: Spec::default() }
     }
+
+    fn default_api_version() -> String {
+        API_VERSION.into()
+    }
+
+    fn default_kind() -> String {
+        KIND.into()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-ignored" = SERVER_METADATA))]
 pub struct Metadata {
     pub name: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -46,18 +75,27 @@ pub struct Metadata {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
     /// Kubernetes version: `1.34.3`, or `1.34` for its newest patch, resolved once.
+    #[serde(skip_serializing_if = "is_default")]
     pub version: Option<VersionRequest>,
+    #[serde(skip_serializing_if = "is_default")]
     pub artifacts: Artifacts,
+    #[serde(skip_serializing_if = "is_default")]
     pub provider: Provider,
+    #[serde(skip_serializing_if = "is_default")]
     pub control_plane: ControlPlane,
+    #[serde(skip_serializing_if = "is_default")]
     pub workers: Vec<WorkerPool>,
     pub network: Network,
     /// Feature gates for every Kubernetes component.
+    #[serde(skip_serializing_if = "is_default")]
     pub feature_gates: BTreeMap<String, bool>,
+    #[serde(skip_serializing_if = "is_default")]
     pub components: Components,
+    #[serde(skip_serializing_if = "is_default")]
     pub proxy: Proxy,
     pub certificates: Certificates,
     pub upgrade: Upgrade,
+    #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
 }
 
@@ -72,14 +110,21 @@ impl Spec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Artifacts {
+    #[serde(skip_serializing_if = "is_default")]
     pub source: Option<Source>,
     /// A URL that stands in for the upstream release sites and registry.
+    #[serde(skip_serializing_if = "is_default")]
     pub mirror: Option<String>,
     /// Image archives to put on every node.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
     pub images: Vec<PathBuf>,
     /// Hosts download upstream programs themselves instead of receiving them.
+    #[serde(skip_serializing_if = "is_default")]
     pub download_on_hosts: bool,
     /// skeg binaries for hosts of another architecture.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
     pub node_binaries: BTreeMap<Arch, PathBuf>,
 }
 
@@ -94,8 +139,11 @@ pub enum Source {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Proxy {
+    #[serde(skip_serializing_if = "is_default")]
     pub http: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub https: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_proxy: Vec<String>,
 }
 
@@ -118,6 +166,7 @@ pub struct Upgrade {
     /// How long one node's drain may take.
     pub drain_timeout: Span,
     /// Run the next minor's control plane in emulation of the current one, so that it can be rolled back.
+    #[serde(skip_serializing_if = "is_default")]
     pub trial: bool,
 }
 
@@ -132,16 +181,22 @@ impl Default for Upgrade {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Hooks {
     /// Run where skeg runs, before the first node is touched.
+    #[serde(skip_serializing_if = "is_default")]
     pub before_roll: Vec<Hook>,
     /// Run where skeg runs, after the last node is back.
+    #[serde(skip_serializing_if = "is_default")]
     pub after_roll: Vec<Hook>,
     /// Run on the node.
+    #[serde(skip_serializing_if = "is_default")]
     pub before_drain: Vec<Hook>,
     /// Run on the node.
+    #[serde(skip_serializing_if = "is_default")]
     pub before_reboot: Vec<Hook>,
     /// Run on the node.
+    #[serde(skip_serializing_if = "is_default")]
     pub after_reboot: Vec<Hook>,
     /// Run on the node, once its services are healthy and before it takes pods again.
+    #[serde(skip_serializing_if = "is_default")]
     pub after_start: Vec<Hook>,
 }
 

@@ -1,19 +1,36 @@
 //! The cluster file: its types, reading, checking and schema.
 
+mod check;
 mod cluster;
 mod components;
+mod field;
+mod invalid;
 mod names;
 mod network;
 mod pool;
 mod provider;
+mod read;
+mod report;
+mod schema;
 mod span;
+mod starter;
+mod syntax;
 mod version;
 
 pub use cluster::*;
 pub use components::*;
+pub use invalid::{Invalid, Problem};
 pub use names::*;
 pub use network::*;
 pub use pool::*;
 pub use provider::*;
+pub use read::{load, parse};
+pub use schema::{crd, schema};
 pub use span::*;
+pub use starter::starter;
 pub use version::*;
+
+/// Keeps what is empty out of the stored form.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -6,18 +6,23 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::is_default;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Network {
     /// One range, or one of each family. The first family is the cluster's primary one.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", extend("format" = "cidr"))]
+    #[serde(skip_serializing_if = "is_default")]
     pub pods: Vec<IpNet>,
     /// The same families as `pods`, in the same order.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", extend("format" = "cidr"))]
+    #[serde(skip_serializing_if = "is_default")]
     pub services: Vec<IpNet>,
     pub dns_domain: String,
     pub encapsulation: Encapsulation,
     /// The MTU of pods. Default: the node's link, less the tunnel's header where there is one.
+    #[serde(skip_serializing_if = "is_default")]
     pub mtu: Option<u32>,
 }
 

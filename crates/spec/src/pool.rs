@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Mount, Overrides, PortMapping};
+use crate::{Host, Mount, Overrides, PortMapping, is_default};
 
 /// The pool name of control-plane nodes.
 pub const CONTROL_PLANE_POOL: &str = "control-plane";
@@ -16,23 +16,42 @@ pub const CONTROL_PLANE_POOL: &str = "control-plane";
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ControlPlane {
     /// How many machines to make. Default: one.
+    #[serde(skip_serializing_if = "is_default")]
     pub replicas: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
     /// A free address on the control planes' link. One of them holds it at any time.
-    #[serde(rename = "virtualIP")]
+    #[serde(rename = "virtualIP", skip_serializing_if = "is_default")]
     pub virtual_ip: Option<IpAddr>,
     /// The name or address of an outside load balancer, with an optional port.
+    #[serde(skip_serializing_if = "is_default")]
     pub endpoint: Option<String>,
     /// Further names and addresses for the API's certificate.
+    #[serde(skip_serializing_if = "is_default")]
     pub certificate_names: Vec<String>,
     /// Whether ordinary pods run here. Default: only when there are no workers.
+    #[serde(skip_serializing_if = "is_default")]
     pub schedulable: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
     pub external_etcd: Option<ExternalEtcd>,
+    #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "is_default")]
     pub kubelet: Overrides,
+    #[serde(skip_serializing_if = "is_default")]
     pub ports: Vec<PortMapping>,
+    #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<Mount>,
+}
+
+impl ControlPlane {
+    /// The host of `endpoint`, without brackets, and its port.
+    pub fn endpoint_parts(&self) -> Option<(String, u16)> {
+        let (host, port) = crate::syntax::host_and_port(self.endpoint.as_deref()?)?;
+        Some((host.into(), port.unwrap_or(6443)))
+    }
 }
 
 /// An etcd that somebody else runs.
@@ -40,8 +59,11 @@ pub struct ControlPlane {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExternalEtcd {
     pub endpoints: Vec<String>,
+    #[schemars(extend("format" = "path"))]
     pub ca_file: PathBuf,
+    #[schemars(extend("format" = "path"))]
     pub cert_file: PathBuf,
+    #[schemars(extend("format" = "path"))]
     pub key_file: PathBuf,
 }
 
@@ -50,22 +72,22 @@ pub struct ExternalEtcd {
 pub struct WorkerPool {
     pub name: String,
     /// How many machines to make. Default: one.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub replicas: Option<u32>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
     /// How many of its nodes a roll takes at a time, after the first. Default: one.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub max_unavailable: Option<u32>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub taints: Vec<Taint>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: Overrides,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PortMapping>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub mounts: Vec<Mount>,
 }
 
@@ -73,7 +95,7 @@ pub struct WorkerPool {
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub value: Option<String>,
     pub effect: TaintEffect,
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 /// A length of time such as `90s`, `1h30m` or `365d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(extend("format" = "span"))]
 pub struct Span(pub Duration);
 
 impl Span {
