@@ -1,1 +1,37 @@
-//! The planner: a pure function from wish and observation to steps.
+//! The planner: a pure function from what is wanted and what was observed to a graph of steps.
+//!
+//! Version skew and etcd quorum are rules here and nowhere else. Nothing in this crate does I/O.
+
+mod blocker;
+mod bring_up;
+mod course;
+mod graph;
+mod membership;
+mod quorum;
+mod removal;
+mod roll;
+mod step;
+mod world;
+
+pub use blocker::Blocker;
+pub use course::{Course, Versions, course};
+pub use quorum::Guard;
+pub use step::{Action, Change, Disturbance, HookPoint, Phase, Plan, Step, StepId};
+pub use world::*;
+
+use graph::Graph;
+
+/// Every step is safe to repeat, so a plan may be abandoned at any point and made again from a new observation.
+pub fn plan(world: &World) -> Plan {
+    let mut graph = Graph::default();
+    if let Some(blocker) = membership::hopeless(world) {
+        graph.block(blocker);
+    } else if !bring_up::power_on(world, &mut graph) {
+        let mut up = bring_up::prepare(world, &mut graph);
+        membership::grow(world, &mut graph, &mut up);
+        bring_up::services(world, &mut graph, &mut up);
+        let removed = removal::remove(world, &mut graph, &up);
+        roll::roll(world, &mut graph, &up, removed);
+    }
+    graph.finish()
+}
