@@ -6,6 +6,13 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use skeg_spec::Role;
 
+/// The version of [`Config`].
+pub const FORMAT: u32 = 1;
+/// The annotation of a Node that holds its addresses, separated by commas.
+pub const ADDRESSES_ANNOTATION: &str = "skeg.dev/addresses";
+/// The label of a local PersistentVolume that names the node with its folder.
+pub const VOLUME_NODE_LABEL: &str = "skeg.dev/node";
+
 /// The agent reads it again on SIGHUP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
