@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # What the lab's scripts share.
-# shellcheck disable=SC2034 # The scripts that source this use it.
 lab=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 export SKEG_LAB=${SKEG_LAB:-/var/tmp/skeg-lab}
 export SKEG_CACHE=$SKEG_LAB/skeg SKEG_SOURCE=packages
@@ -50,4 +49,23 @@ spec:
   controlPlane: {$planes}
 END
   [ "$4" = 0 ] || echo "  workers: [{name: general, $workers}]"
+}
+
+kubectl() { "$SKEG_LAB/tools/bin/kubectl" "$@"; }
+
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || die "$* failed: $(tail -n 20 <<<"$output")"
+}
+
+start_clock() {
+  sync
+  started=$EPOCHREALTIME
+}
+
+# stop_clock_when_usable KUBECONFIG NODES: prints the seconds since start_clock.
+stop_clock_when_usable() {
+  "$lab/usable" "$1" "$2"
+  awk -v from="$started" -v to="$EPOCHREALTIME" 'BEGIN {printf "%.1f\n", to - from}'
 }

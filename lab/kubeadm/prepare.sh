@@ -10,13 +10,13 @@ build_debs() {
 # kubeadm-VERSION: a layer with kubeadm's documented installation steps done, and its images at hand.
 build_kubeadm() {
   local version=${1#*-} conda=$PWD/$1/conda units=$1/etc/systemd/system tag
-  "$0" tools busybox bookworm debs
+  "${lab:?}/prepare" tools busybox bookworm debs
   micromamba create -q -y -p "$conda" -c conda-forge "kubernetes-server=$version" "kubernetes-node=$version"
   mkdir -p "$1"/{usr/local/bin,opt/cni,opt/images,etc/containerd} "$units/multi-user.target.wants"
   cp -L "$conda"/bin/{kubeadm,kubelet} tools/bin/kubectl debs/bookworm/usr/sbin/runc \
     debs/usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcdctl} "$1/usr/local/bin"
   cp -a debs/usr/lib/cni "$1/opt/cni/bin"
-  cp "${lab:?}/kubeadm/containerd.toml" "$1/etc/containerd/config.toml"
+  cp "$lab/kubeadm/containerd.toml" "$1/etc/containerd/config.toml"
   cp "$lab"/kubeadm/*.service "$units"
   ln -s ../containerd.service ../kubelet.service "$units/multi-user.target.wants"
   cp busybox/image.tar "$1/opt/images/busybox.tar"
