@@ -106,14 +106,16 @@ pub fn quoted(text: &str) -> String {
     format!("`{shown}{}`", if text.chars().nth(LONGEST_QUOTE).is_some() { "..." } else { "" })
 }
 
-/// Stars out the `user:password` before an `@`. Every byte keeps its offset.
+/// Stars out from the first `user:password` to the last `@`. Every byte keeps its offset.
 fn hide_credentials(text: &str) -> String {
-    let hide = |word: &str| {
-        let (before, after) = word.rsplit_once('@')?;
-        let start = before.find("://").map(|scheme| scheme + 3).or(before.contains(':').then_some(0))?;
-        Some(format!("{}{}@{after}", &before[..start], "*".repeat(before.len() - start)))
-    };
-    text.split_inclusive([' ', '"']).map(|word| hide(word).unwrap_or_else(|| word.into())).collect()
+    let Some((before, after)) = text.rsplit_once('@') else { return text.into() };
+    let offset_of = |word: &str| word.as_ptr().addr() - text.as_ptr().addr();
+    let is_login = |word: &&str| word.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
+    let bare = text.split([' ', '"']).find(|word| is_login(word) && !word.contains("://")).map(offset_of);
+    match before.find("://").map(|scheme| scheme + 3).into_iter().chain(bare).min() {
+        Some(start) => format!("{}{}@{after}", &before[..start], "*".repeat(before.len() - start)),
+        None => text.into(),
+    }
 }
 
 /// Stars out what follows a key such as `password:`, which has no place in the file but gets put there.

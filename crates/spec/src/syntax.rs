@@ -31,11 +31,16 @@ pub fn is_host(text: &str) -> bool {
     text.parse::<IpAddr>().is_ok() || (is_dns_subdomain(&text.to_ascii_lowercase()) && !is_numeric(text))
 }
 
+/// In a URL or a jump host, the end of an IPv6 address without brackets would be taken for a port.
+pub fn is_bare_ipv6(text: &str) -> bool {
+    text.parse::<Ipv6Addr>().is_ok()
+}
+
 /// Splits `HOST`, `HOST:PORT` or `[IPV6]:PORT`, whatever the host.
 pub fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
     let (host, rest) = match text.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| host.parse::<Ipv6Addr>().is_ok())?,
-        None if text.parse::<Ipv6Addr>().is_ok() => (text, ""),
+        None if is_bare_ipv6(text) => (text, ""),
         None => text.split_at(text.find(':').unwrap_or(text.len())),
     };
     if rest.is_empty() {

@@ -1,9 +1,21 @@
 //! What a cluster must satisfy beyond its types. Nothing here reads a file or the network.
 
-use crate::Cluster;
+mod addresses;
+mod components;
+mod hosts;
+mod labels;
+mod local;
+mod network;
+mod pools;
+mod reserved;
+mod settings;
+mod text;
+mod urls;
+
 use crate::field::Field;
-use crate::invalid::{Invalid, Problem, quoted};
-use crate::report::{Report, Unique};
+use crate::invalid::{Invalid, Problem};
+use crate::report::Report;
+use crate::{Cluster, Pool, Spec};
 
 impl Cluster {
     /// Checks a cluster that was made in code, as [`crate::load`] checks one from a file.
@@ -16,15 +28,29 @@ impl Cluster {
 }
 
 pub fn all(cluster: &Cluster, report: &mut Report) {
-    let name = &cluster.metadata.name;
-    if !crate::syntax::is_dns_label(name) {
-        let field = Field::default().key("metadata").key("name");
-        report.value(&field, format!("{} is not a valid name", quoted(name)), "use lower-case letters, digits and `-`");
-    }
-    if report.is_whole(&Field::spec("workers")) {
-        let mut names = Unique::new();
-        for (field, pool) in Field::spec("workers").items(&cluster.spec.workers) {
-            names.claim(&pool.name, "this pool", &field.key("name"), report);
-        }
-    }
+    text::refuse_control_characters(cluster, report);
+    settings::check(cluster, report);
+    pools::check(cluster, report);
+    let spec = &cluster.spec;
+    hosts::check(spec, report);
+    local::check(spec, report);
+    components::check(spec, report);
+    urls::check(spec, report);
+    let ranges = network::check(spec, report);
+    addresses::check(spec, ranges.as_ref(), report);
+}
+
+/// Each pool with its field.
+fn pools_of(spec: &Spec) -> impl Iterator<Item = (Field, Pool<'_>)> {
+    let workers = Field::spec("workers").items(&spec.workers).map(|(field, _)| field);
+    std::iter::once(Field::spec("controlPlane")).chain(workers).zip(spec.pools())
+}
+
+fn node_count(spec: &Spec) -> u64 {
+    spec.pools().map(|pool| u64::from(pool.size)).sum()
+}
+
+/// The most nodes that the provider takes.
+fn most_nodes(spec: &Spec) -> u64 {
+    if spec.provider.ssh.is_some() { 10_000 } else { 250 }
 }
