@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 
 pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
+/// How the name of a file starts while it is being written.
+pub const DRAFT_PREFIX: &str = ".skeg-";
 
 /// Makes missing folders, and returns once the content is on disk.
 pub fn replace(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
@@ -17,7 +19,7 @@ pub fn replace(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> 
         let path = std::path::absolute(path)?;
         let folder = path.parent().context("not a file")?;
         fs::create_dir_all(folder)?;
-        let mut draft = tempfile::Builder::new().prefix(".skeg-").tempfile_in(folder)?;
+        let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder)?;
         draft.write_all(content.as_ref())?;
         draft.as_file().set_permissions(Permissions::from_mode(mode))?;
         draft.as_file().sync_all()?;

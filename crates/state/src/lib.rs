@@ -1,1 +1,23 @@
-//! The versioned state store and its lock.
+//! What skeg remembers between runs: each cluster's document, lock and history, and the user's kubeconfig.
+
+mod bucket;
+mod disk;
+pub mod encryption;
+mod folder;
+mod folders;
+mod format;
+mod history;
+mod holder;
+pub mod kubeconfig;
+pub mod s3;
+mod store;
+
+pub use folders::Folders;
+pub use history::{Entry, Outcome};
+pub use holder::{Holder, Locked};
+pub use store::{Location, Lock, Store};
+
+/// An environment variable, unless it is empty.
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}

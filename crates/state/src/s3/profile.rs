@@ -1,0 +1,69 @@
+//! One profile of `~/.aws/config` and `~/.aws/credentials`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::text_variable;
+use crate::disk::found;
+use crate::variable;
+
+pub struct Profile {
+    pub name: String,
+    settings: HashMap<String, String>,
+}
+
+impl Profile {
+    /// The one that `AWS_PROFILE` names, which must exist, or else the default.
+    pub fn selected() -> Result<Self> {
+        let name = text_variable("AWS_PROFILE").unwrap_or_else(|| "default".into());
+        let config = file("AWS_CONFIG_FILE", "config")?;
+        let sections = [
+            section(&config, "default").filter(|_| name == "default"),
+            section(&config, &format!("profile {name}")),
+            section(&file("AWS_SHARED_CREDENTIALS_FILE", "credentials")?, &name),
+        ];
+        ensure!(name == "default" || sections.iter().any(Option::is_some), "there is no AWS profile `{name}`");
+        Ok(Self { name, settings: sections.into_iter().flatten().flatten().collect() })
+    }
+
+    pub fn get(&self, key: &str) -> Option<String> {
+        self.settings.get(key).filter(|value| !value.is_empty()).cloned()
+    }
+
+    /// The first of `variables` that is set, or else the profile's `key`.
+    pub fn setting(&self, variables: &[&str], key: &str) -> Option<String> {
+        variables.iter().find_map(|name| text_variable(name)).or_else(|| self.get(key))
+    }
+}
+
+fn file(path_variable: &str, name: &str) -> Result<String> {
+    let path = variable(path_variable).map(PathBuf::from);
+    let Some(path) = path.or_else(|| Some(std::env::home_dir()?.join(".aws").join(name))) else {
+        return Ok(String::new());
+    };
+    Ok(found(std::fs::read_to_string(&path), &path)?.unwrap_or_default())
+}
+
+/// Leaves out settings that are nested under another, such as those of `s3 =`.
+fn section(text: &str, name: &str) -> Option<HashMap<String, String>> {
+    let (mut settings, mut inside, mut depth) = (None::<HashMap<_, _>>, false, usize::MAX);
+    for line in text.lines() {
+        let (content, indent) = (line.trim(), line.len() - line.trim_start().len());
+        if let Some((header, _)) = content.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            (inside, depth) = (header.split_whitespace().eq(name.split_whitespace()), usize::MAX);
+            if inside {
+                settings.get_or_insert_default();
+            }
+        } else if inside
+            && indent <= depth
+            && !content.starts_with(['#', ';'])
+            && let Some((key, value)) = content.split_once('=')
+        {
+            depth = indent;
+            settings.get_or_insert_default().insert(key.trim().to_ascii_lowercase(), value.trim().into());
+        }
+    }
+    settings
+}
