@@ -1,5 +1,7 @@
 //! Providers make, list, power and destroy machines, and say how to reach them. They know nothing of Kubernetes.
 
+pub mod local;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 

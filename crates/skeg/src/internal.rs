@@ -9,6 +9,8 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
             println!("{}", skeg_protocol::GREETING);
             Ok(())
         }
+        #[cfg(target_os = "linux")]
+        ["machines", rest @ ..] => skeg_local::run(rest),
         _ => return None,
     };
     Some(outcome.map_or_else(
