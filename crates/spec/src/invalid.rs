@@ -8,8 +8,6 @@ use serde::Serialize;
 
 use crate::report::Finding;
 
-/// Problems beyond this many are only counted.
-pub const MOST_PROBLEMS: usize = 200;
 /// A longer line, as in minified JSON, is not shown.
 const LONGEST_SHOWN_LINE: usize = 4096;
 const LONGEST_QUOTE: usize = 80;

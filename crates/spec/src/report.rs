@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use crate::field::{Field, Step};
-use crate::invalid::{MOST_PROBLEMS, Place};
+use crate::invalid::Place;
+
+/// Problems beyond this many are only counted.
+const MOST_PROBLEMS: usize = 200;
 
 /// A problem that is not yet tied to a file.
 #[derive(Debug)]
@@ -33,6 +36,8 @@ impl Finding {
 #[derive(Debug, Default)]
 pub struct Report {
     pub findings: Vec<Finding>,
+    /// How many problems earlier documents of the file had.
+    earlier: usize,
     /// How many findings there were beyond those kept.
     pub omitted: usize,
     /// Fields whose value could not be read. What stands in for it is not the user's, and is not criticised.
@@ -40,11 +45,20 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn after(earlier: usize) -> Self {
+        Self { earlier, ..Self::default() }
+    }
+
+    /// Whether further findings are only counted.
+    pub fn is_full(&self) -> bool {
+        self.earlier + self.findings.len() >= MOST_PROBLEMS
+    }
+
     pub fn push(&mut self, finding: Finding) {
         if self.is_unread(&finding.field) {
             return;
         }
-        if self.findings.len() < MOST_PROBLEMS { self.findings.push(finding) } else { self.omitted += 1 }
+        if self.is_full() { self.omitted += 1 } else { self.findings.push(finding) }
     }
 
     pub fn add(&mut self, field: &Field, target: Target, message: impl Into<String>, hint: impl Into<String>) {

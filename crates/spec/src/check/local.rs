@@ -10,9 +10,17 @@ use crate::Spec;
 use crate::field::Field;
 use crate::report::{Report, Unique};
 
+const MOST_PORTS: usize = 1000;
+
 pub fn check(spec: &Spec, report: &mut Report) {
+    check_ports(spec, report);
+    check_mounts(spec, report);
+}
+
+fn check_ports(spec: &Spec, report: &mut Report) {
+    let mut mappings = pools_of(spec).flat_map(|(field, pool)| field.key("ports").items(pool.ports));
     let mut published = HashMap::<_, Vec<(IpAddr, Field)>>::new();
-    for (field, mapping) in pools_of(spec).flat_map(|(field, pool)| field.key("ports").items(pool.ports)) {
+    for (field, mapping) in mappings.by_ref().take(MOST_PORTS) {
         let host_port = field.key("hostPort");
         check_port(mapping.host_port, &host_port, report);
         check_port(mapping.node_port, &field.key("nodePort"), report);
@@ -30,7 +38,12 @@ pub fn check(spec: &Spec, report: &mut Report) {
             None => listeners.push((address, host_port)),
         }
     }
+    if let Some((field, _)) = mappings.next() {
+        report.value(&field, format!("a cluster publishes at most {MOST_PORTS} ports"), "list fewer");
+    }
+}
 
+fn check_mounts(spec: &Spec, report: &mut Report) {
     for (field, pool) in pools_of(spec) {
         let mut paths = Unique::new();
         for (field, mount) in field.key("mounts").items(pool.mounts) {

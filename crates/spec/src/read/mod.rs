@@ -13,7 +13,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::field::Field;
-use crate::invalid::{Invalid, MOST_PROBLEMS, Place, Problem, quoted};
+use crate::invalid::{Invalid, Place, Problem, quoted};
 use crate::report::{Finding, Report};
 use crate::{API_VERSION, Cluster, KIND};
 pub use scalar::BOOLEANS;
@@ -52,7 +52,7 @@ pub fn parse(text: &str, file_name: &str, base_folder: &Path) -> Result<Vec<Clus
     let mut documents = Documents::new(text);
     let mut clusters = Vec::new();
     loop {
-        let mut report = Report::default();
+        let mut report = Report::after(reading.invalid.problems.len());
         match documents.next(&mut report) {
             Ok(None) => break,
             Ok(Some(root)) => clusters.extend(reading.document(&root, report)),
@@ -119,10 +119,8 @@ impl Reading<'_> {
     fn document(&mut self, root: &Node, report: Report) -> Option<Cluster> {
         let mut walk = Walk::new(root, self.base_folder, report);
         let cluster = self.cluster(root, &mut walk);
-        let mut report = std::mem::take(&mut walk.report);
-        let kept = report.findings.len().min(MOST_PROBLEMS - self.invalid.problems.len());
-        self.invalid.omitted += report.omitted + report.findings.len() - kept;
-        for finding in report.findings.drain(..kept) {
+        self.invalid.omitted += walk.report.omitted;
+        for finding in std::mem::take(&mut walk.report.findings) {
             let place = walk.locate(&finding);
             self.invalid.problems.push(Problem::of(finding).located(self.file_name, self.text, place));
         }
@@ -135,6 +133,7 @@ impl Reading<'_> {
         }
         let mut cluster: Cluster =
             serde_json::from_value(walk.cluster()?).expect("the walk leaves only what fits the types");
+        cluster.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         self.resolve_hook_programs(&mut cluster, &mut walk.report);
         crate::check::all(&cluster, &mut walk.report);
         let name = &cluster.metadata.name;

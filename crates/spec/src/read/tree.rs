@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
 use super::{MOST_BYTES, MOST_DEPTH, MOST_VALUES};
 use crate::invalid::{Place, quoted};
@@ -96,6 +96,10 @@ impl<'a> Documents<'a> {
             report.push(Finding::at(place, format!("the tag {} is not supported", quoted(&tag.original())), hint));
         }
 
+        if let Some((text, ScalarStyle::Plain)) = event.scalar() {
+            refuse_lookalikes(text, place)?;
+        }
+
         let before = self.spent;
         self.spent.depth = 0;
         self.spend(Size { values: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()), depth }, place)?;
@@ -146,7 +150,7 @@ impl<'a> Documents<'a> {
         self.spent.bytes += size.bytes;
         self.spent.depth = self.spent.depth.max(size.depth);
         let excess = if self.spent.depth > MOST_DEPTH {
-            format!("is nested deeper than the limit of {MOST_DEPTH} levels")
+            return Err(too_deep(place));
         } else if self.spent.values > MOST_VALUES {
             format!("has more than the limit of {MOST_VALUES} keys and values")
         } else if self.spent.bytes > MOST_BYTES {
@@ -170,6 +174,25 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Content {
     }
 }
 
+/// Web pages and word processors put in characters that look like YAML's spaces and quotes, and are text to it.
+fn refuse_lookalikes(text: &str, place: Place) -> Fallible<()> {
+    let is_false_space =
+        |letter: &char| !letter.is_ascii() && (letter.is_whitespace() || "\u{200b}\u{feff}".contains(*letter));
+    let (what, hint) = if let Some(space) = text.chars().find(is_false_space) {
+        (format!("an invisible character, U+{:04X}", u32::from(space)), "retype it as a space, or quote the text")
+    } else if text.starts_with(['“', '‘', '„']) {
+        ("a typographic quote".into(), "use straight quotes")
+    } else {
+        return Ok(());
+    };
+    Err(Finding::at(place, format!("{} holds {what}", quoted(text)), hint))
+}
+
+fn too_deep(place: Place) -> Finding {
+    let message = format!("the file is nested deeper than the limit of {MOST_DEPTH} levels");
+    Finding::at(place, message, "look for a bracket that is not closed, or an alias of an alias")
+}
+
 fn merged_entries(value: &Rc<Node>, place: Place) -> Fallible<Vec<Entry>> {
     let sources = match &value.content {
         Content::List(sources) => sources,
@@ -191,7 +214,11 @@ fn place_of(span: Span) -> Place {
 }
 
 fn syntax_error(error: ScanError) -> Finding {
-    let hint =
-        "indent with spaces, close every bracket and quote, and quote text that holds `: ` or starts with a symbol";
-    Finding::at(place_of(Span::empty(*error.marker())), format!("invalid YAML: {}", error.info()), hint)
+    let place = place_of(Span::empty(*error.marker()));
+    // The parser looks ahead, and can meet its own limit before the tree meets ours.
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+        return too_deep(place);
+    }
+    let hint = "indent with spaces, start comments with `#`, close brackets and quotes, and quote text that holds `: `";
+    Finding::at(place, format!("invalid YAML: {}", error.info()), hint)
 }

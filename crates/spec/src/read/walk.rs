@@ -12,7 +12,7 @@ use super::scalar::{self, Refusal, Typed};
 use super::suggest;
 use super::tree::{Content, Entry, Node};
 use crate::field::{Field, Step};
-use crate::invalid::{MOST_PROBLEMS, Place};
+use crate::invalid::Place;
 use crate::report::{Finding, Report, Target};
 use crate::schema::shape::{CLUSTER, Format, Record, Shape};
 
@@ -129,7 +129,7 @@ impl<'a> Walk<'a> {
     ) -> Option<&'r str> {
         let field = parent.key(&entry.key);
         // Guessing is slow, and wasted on problems that are only counted.
-        let (meant, hint) = if self.report.findings.len() == MOST_PROBLEMS {
+        let (meant, hint) = if self.report.is_full() {
             (None, String::new())
         } else if let Some(name) = suggest::closest(&entry.key, record.names()) {
             (Some(name), format!("did you mean `{name}`?"))

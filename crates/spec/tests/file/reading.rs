@@ -103,7 +103,7 @@ fn each_document_is_a_cluster() {
 
 #[test]
 fn what_an_api_server_adds_is_ignored() {
-    let text = "metadata: {name: demo, uid: 1-2, generation: 3, managedFields: [{a: b}]}\nstatus: {ready: no}";
+    let text = "metadata: {name: demo, uid: 1-2, generation: 3, managedFields: [{a: b}],\n annotations: {kubectl.kubernetes.io/last-applied-configuration: x}}\nstatus: {ready: no}";
     assert_eq!(valid(text), Cluster::named("demo"));
 }
 
@@ -166,6 +166,9 @@ fn text_that_is_no_cluster_file_is_refused() {
         ("metadata:\n  name: a\n  name: b", "the key `name` appears twice (it is also on line 2"),
         ("metadata:\n\tname: a", "invalid YAML"),
         ("metadata: {name: a", "invalid YAML"),
+        ("metadata:\n\u{a0}\u{a0}name: a", "an invisible character, U+00A0"),
+        ("kind:\u{a0}Cluster\nmetadata: {name: a}", "an invisible character, U+00A0"),
+        ("metadata: {name: a}\nspec: {artifacts: {images: [“a.tar”]}}", "use straight quotes"),
         ("metadata: *nowhere", "invalid YAML"),
         ("metadata: &m {name: *m}", "inside its own anchor"),
         ("metadata: {name: a, <<: b}", "merges only mappings"),
@@ -186,9 +189,12 @@ fn input_past_a_limit_is_refused() {
     let chain = |first: &str, next: fn(usize) -> String| {
         (1..60).fold(format!("a0: &a0 {first}\n"), |text, n| format!("{text}a{n}: &a{n} {}\n", next(n - 1)))
     };
+    let ports: String = (1..=1001).map(|port| format!("{{hostPort: {port}, nodePort: 1}}, ")).collect();
     assert_each_refused([
         ("#".repeat((4 << 20) + 1), "limit of 4 MiB"),
         (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "limit of 32 levels"),
+        ("[".repeat(100_000), "limit of 32 levels"),
+        (with_spec(&format!("controlPlane: {{ports: [{ports}]}}")), "at most 1000 ports"),
         ("- ".repeat(100_000), "limit of 32 levels"),
         (chain("x", |n| format!("[*a{n}]")), "limit of 32 levels"),
         (chain("x", |n| format!("[{}]", format!("*a{n}, ").repeat(9))), "limit of 250000 keys and values"),
