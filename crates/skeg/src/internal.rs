@@ -11,6 +11,10 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         }
         #[cfg(target_os = "linux")]
         ["machines", rest @ ..] => skeg_local::run(rest),
+        #[cfg(target_os = "linux")]
+        ["agent"] => skeg_agent::run(),
+        #[cfg(target_os = "linux")]
+        ["agent", "clean-up"] => skeg_agent::clean_up(),
         _ => return None,
     };
     Some(outcome.map_or_else(

@@ -1,0 +1,129 @@
+//! Which API servers are ready, and the order in which to try them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::StatusCode;
+use skeg_spec::Role;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::api;
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Ready,
+    /// Starting, stopping or cut off from etcd.
+    Unready,
+    Silent,
+}
+
+pub struct Servers {
+    pub health: BTreeMap<SocketAddr, Health>,
+    pub own: Option<SocketAddr>,
+}
+
+impl Servers {
+    pub fn ready(&self) -> impl Iterator<Item = SocketAddr> {
+        self.health.iter().filter(|(_, health)| **health == Health::Ready).map(|(server, _)| *server)
+    }
+
+    pub fn any_ready(&self) -> bool {
+        self.ready().next().is_some()
+    }
+
+    /// The healthiest first. Among equals this node's own leads, and the others take turns.
+    pub fn in_order(&self, turn: usize) -> Vec<SocketAddr> {
+        let rank = |server: &SocketAddr| (self.health[server], Some(*server) != self.own);
+        let mut servers: Vec<_> = self.health.keys().copied().collect();
+        servers.sort_by_key(rank);
+        for equals in servers.chunk_by_mut(|one, other| rank(one) == rank(other)) {
+            equals.rotate_left(turn % equals.len());
+        }
+        servers
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Probe {
+    pub server: SocketAddr,
+    pub role: Role,
+    pub kubeconfig: String,
+}
+
+impl Probe {
+    pub async fn run(self, servers: watch::Sender<Servers>) {
+        let mut client = None;
+        let mut logged = String::new();
+        loop {
+            let started = Instant::now();
+            let answer = timeout(PROBE_DEADLINE, self.ask(&mut client)).await.context("no answer").flatten();
+            let (health, report) = match answer {
+                Ok(StatusCode::OK) => (Health::Ready, "ready".into()),
+                Ok(status) => (Health::Unready, format!("not ready: {status}")),
+                Err(error) => (Health::Silent, format!("{error:#}")),
+            };
+            if report != logged {
+                eprintln!("API server {}: {report}", self.server);
+                logged = report;
+            }
+            servers.send_if_modified(|servers| {
+                servers.health.get_mut(&self.server).is_some_and(|known| std::mem::replace(known, health) != health)
+            });
+            // A server that stops is unready for two seconds first, so each of these notices in time.
+            let period = match (self.role, servers.borrow().any_ready()) {
+                (Role::ControlPlane, false) => 100,
+                (Role::ControlPlane, true) | (Role::Worker, false) => 250,
+                (Role::Worker, true) => 1000,
+            };
+            sleep_until(started + Duration::from_millis(period)).await;
+        }
+    }
+
+    /// Keeps the client, and so its connection, while it works. A new one reads the certificates again.
+    async fn ask(&self, kept: &mut Option<kube::Client>) -> Result<StatusCode> {
+        let client = match kept.take() {
+            Some(client) => client,
+            None => {
+                // Far cheaper than a client, while nothing listens.
+                TcpStream::connect(self.server).await?;
+                api::connect(&self.kubeconfig, Some(self.server)).await?
+            }
+        };
+        let response = client.send(http::Request::get("/readyz").body(Vec::new().into())?).await?;
+        let status = response.status();
+        response.into_body().collect_bytes().await?;
+        *kept = (status != StatusCode::UNAUTHORIZED).then_some(client);
+        Ok(status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Health::{Ready, Silent, Unready};
+    use super::*;
+
+    fn order(health: &[Health], own: Option<u16>, turn: usize) -> Vec<u16> {
+        let server = |port| SocketAddr::from(([10, 0, 0, 1], port));
+        let health = (0..).map(server).zip(health.iter().copied()).collect();
+        Servers { health, own: own.map(server) }.in_order(turn).iter().map(SocketAddr::port).collect()
+    }
+
+    #[test]
+    fn ready_servers_take_turns_ahead_of_the_rest() {
+        assert_eq!(order(&[Silent, Ready, Unready, Ready], None, 0), [1, 3, 2, 0]);
+        assert_eq!(order(&[Silent, Ready, Unready, Ready], None, 1), [3, 1, 2, 0]);
+    }
+
+    #[test]
+    fn a_control_plane_prefers_its_own_server_only_among_equals() {
+        assert_eq!(order(&[Ready, Ready, Ready], Some(2), 1), [2, 1, 0]);
+        assert_eq!(order(&[Ready, Ready, Unready], Some(2), 0), [0, 1, 2]);
+    }
+}
