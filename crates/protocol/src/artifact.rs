@@ -27,7 +27,7 @@ pub enum ProgramName {
     Kubectl,
 }
 
-pub const CNI_PLUGINS: [&str; 5] = ["loopback", "ptp", "host-local", "portmap", "bridge"];
+pub const CNI_PLUGINS: [&str; 6] = ["loopback", "tuning", "ptp", "host-local", "portmap", "bridge"];
 
 impl std::fmt::Display for ProgramName {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
