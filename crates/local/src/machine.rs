@@ -17,7 +17,7 @@ use crate::cgroup::Cgroup;
 use crate::cluster::{Cluster, Footing};
 use crate::files::{self, Lock};
 use crate::process::Process;
-use crate::{daemon, init, network, relay};
+use crate::{daemon, init, network, relay, wait};
 
 /// How long a node gets to stop its services before it is killed.
 const GRACE: Duration = Duration::from_secs(30);
@@ -163,7 +163,10 @@ impl<'a> Machine<'a> {
             let record = self.record()?;
             if let Some(init) = record.running_init() {
                 let edge = self.edge(&record);
-                init.signal_and_wait(Signal::TERM, GRACE)?;
+                let listens = || Ok(init.expects(Signal::TERM) || !init.is_running());
+                if wait::until("the supervisor to start", GRACE, listens).is_ok() {
+                    init.signal_and_wait(Signal::TERM, GRACE)?;
+                }
                 self.end_with(edge)?;
             }
             self.end()

@@ -39,6 +39,13 @@ impl Process {
         self.path("root").read_link().is_ok() && self.is_same()
     }
 
+    /// Whether it handles or blocks the signal. Until a namespace's init does, the kernel drops the signal.
+    pub fn expects(&self, signal: Signal) -> bool {
+        let status = files::read(self.path("status")).unwrap_or_default();
+        let masks = status.lines().filter_map(|line| line.strip_prefix("SigCgt:").or(line.strip_prefix("SigBlk:")));
+        masks.flat_map(|mask| u64::from_str_radix(mask.trim(), 16)).any(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+    }
+
     fn is_same(&self) -> bool {
         Self::of(self.pid).is_ok_and(|now| now == *self)
     }

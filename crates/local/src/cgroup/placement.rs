@@ -71,7 +71,9 @@ fn own_cgroup(memberships: &str, mounts: &[MountEntry]) -> Cgroup {
         };
         // Later mounts hide earlier ones. A container may see only its own part of a hierarchy.
         let mount = mounts.iter().rev().filter(|mount| mount.point.starts_with(MOUNT_POINT)).find(serves)?;
-        let folder = mount.point.join(Path::new(path).strip_prefix(&mount.root).ok()?).components().collect();
+        // Whoever enters a container with `nsenter` stays in a group outside of that part.
+        let below = Path::new(path).strip_prefix(&mount.root).ok().filter(|below| !below.starts_with(".."));
+        let folder = mount.point.join(below.unwrap_or(Path::new(""))).components().collect();
         Some(Hierarchy { controllers: controllers.into(), mount_point: mount.point.clone(), folder })
     };
     let mut hierarchies: Vec<_> = memberships.lines().filter_map(hierarchy).collect();
@@ -100,6 +102,12 @@ mod tests {
         let expected = ["/sys/fs/cgroup/cpu,cpuacct/job", "/sys/fs/cgroup/systemd/a:b", "/sys/fs/cgroup/unified"];
         assert_eq!(folders(&own), expected);
         assert_eq!(own.leaf(), own);
+    }
+
+    #[test]
+    fn a_caller_outside_the_visible_groups_counts_as_at_their_top() {
+        let mounts = mounts::parse("1 0 0:1 / /sys/fs/cgroup/pids rw - cgroup cgroup rw,pids");
+        assert_eq!(folders(&own_cgroup("1:pids:/../other", &mounts)), ["/sys/fs/cgroup/pids"]);
     }
 
     #[test]

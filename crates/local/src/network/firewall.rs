@@ -94,12 +94,14 @@ impl<'a> Firewall<'a> {
         Ok(())
     }
 
-    /// firewalld lets nobody else change its table. Both requests succeed when there is nothing to do.
+    /// firewalld lets nobody else change its table.
     fn set_firewalld_zone(&self, wanted: bool) -> Result<()> {
-        let program = command::find("firewall-cmd").filter(|_| Path::new("/run/firewalld").exists());
-        if let Some(program) = program.filter(|program| command::run(program, &["--state"], "").is_ok()) {
-            let action = if wanted { "--change-interface" } else { "--remove-interface" };
-            command::run(program, &["--zone=trusted", action, &self.label], "")?;
+        let Some(program) = command::find("firewall-cmd").filter(|_| Path::new("/run/firewalld").exists()) else {
+            return Ok(());
+        };
+        let ask = |action| command::run(&program, &["--zone=trusted", action, &self.label], "");
+        if command::run(&program, &["--state"], "").is_ok() && ask("--query-interface").is_ok() != wanted {
+            ask(if wanted { "--change-interface" } else { "--remove-interface" })?;
         }
         Ok(())
     }

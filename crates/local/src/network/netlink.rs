@@ -14,7 +14,7 @@ use rtnetlink::{Error, Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBui
 use rustix::io::Errno;
 use tokio::runtime::Runtime;
 
-/// Worse than the default of either family, so that a route which the agent or the user adds wins.
+/// Worse than the default of either family, so that a route which the user adds wins.
 const METRIC: u32 = 4096;
 const LOCAL_TABLE: u32 = 255;
 
