@@ -1,1 +1,132 @@
-//! A thin layer over the Kubernetes API.
+//! A thin layer over the Kubernetes API. Callers name only the fields that they read.
+
+mod objects;
+mod relay;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures::StreamExt;
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use kube::api::WatchEvent;
+use kube::core::params::{ListParams, WatchParams};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use objects::object_path;
+pub use relay::relay;
+
+const PAGE: u32 = 500;
+
+#[derive(Clone)]
+pub struct Api(pub kube::Client);
+
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Vec<T>,
+    metadata: kube::api::ListMeta,
+}
+
+/// The API's own account of a refusal, if `error` is one.
+pub fn refusal(error: &anyhow::Error) -> Option<&kube::core::Status> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => Some(status),
+        _ => None,
+    }
+}
+
+/// Turns a refusal with this status code into `None`.
+pub fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if refusal(&error).is_some_and(|status| status.code == code) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Api {
+    async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        Ok(self.0.request(request.body(serde_json::to_vec(body)?)?).await?)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        unless(404, self.0.request(Request::get(path).body(Vec::new())?).await.map_err(Into::into))
+    }
+
+    pub async fn text(&self, path: &str) -> Result<String> {
+        Ok(self.0.request_text(Request::get(path).body(Vec::new())?).await?)
+    }
+
+    /// Every object of a collection whose fields match, page by page.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, fields: Option<&str>) -> Result<Vec<T>> {
+        let mut params = ListParams { field_selector: fields.map(Into::into), ..ListParams::default().limit(PAGE) };
+        let mut items = Vec::new();
+        loop {
+            let page: Page<T> = self.0.request(kube::core::Request::new(path).list(&params)?).await?;
+            items.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value> {
+        self.send(Method::POST, &format!("{path}?fieldManager=skeg"), "application/json", object).await
+    }
+
+    /// A JSON merge patch. With a `resourceVersion` in it, it fails with 409 if the object has changed.
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.send(Method::PATCH, &format!("{path}?fieldManager=skeg"), "application/merge-patch+json", patch).await
+    }
+
+    /// Deleting what is already gone counts as done.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        unless(404, self.send(Method::DELETE, path, "application/json", &serde_json::json!({})).await).map(drop)
+    }
+
+    /// Watches one object of a collection until `holds`, which says what is still missing.
+    pub async fn wait<T: DeserializeOwned + Clone>(
+        &self,
+        collection: &str,
+        name: &str,
+        deadline: Duration,
+        holds: impl Fn(&T) -> Result<(), String>,
+    ) -> Result<()> {
+        let mut missing = format!("`{name}` does not exist");
+        let watching = async {
+            loop {
+                match self.watch(collection, name, |object| holds(object).map_err(|why| missing = why).is_ok()).await {
+                    Ok(true) => return,
+                    Ok(false) => {}
+                    Err(error) => missing = format!("{error:#}"),
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let outcome = tokio::time::timeout(deadline, watching).await;
+        outcome.map_err(|_| anyhow!("gave up after {} s: {missing}", deadline.as_secs()))
+    }
+
+    /// Whether `done` held before the server ended the watch.
+    async fn watch<T: DeserializeOwned + Clone>(
+        &self,
+        collection: &str,
+        name: &str,
+        mut done: impl FnMut(&T) -> bool,
+    ) -> Result<bool> {
+        let params = WatchParams::default().fields(&format!("metadata.name={name}")).timeout(10);
+        let request = kube::core::Request::new(collection).watch(&params, "")?;
+        let mut events = std::pin::pin!(self.0.request_events::<T>(request).await?);
+        while let Some(event) = events.next().await {
+            if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event?
+                && done(&object)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

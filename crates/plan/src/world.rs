@@ -213,3 +213,9 @@ impl World {
         !self.founded && self.etcd.is_none() && self.api.is_none()
     }
 }
+
+impl std::fmt::Display for Health {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,58 @@
+//! skeg's own service.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use skeg_protocol::agent::{Config, FORMAT, PodNetwork, Tunnel, VirtualIp};
+use skeg_protocol::{Probe, Service, paths, ports, sha256};
+use skeg_spec::{Encapsulation, Role};
+
+use crate::builder::{Builder, Subject, pki};
+use crate::{Cluster, Member};
+
+pub(crate) fn agent(mut service: Builder) -> Result<Service> {
+    let (cluster, member) = (service.cluster, service.target.member);
+    let group = if member.role == Role::ControlPlane { "skeg:control-plane-agents" } else { "skeg:agents" };
+    let user = format!("skeg:agent:{}", member.name);
+    let peers = cluster.control_planes().filter(|other| other.name != member.name).map(Member::address);
+    let virtual_ip = cluster.virtual_ip.filter(|_| member.role == Role::ControlPlane);
+    let config = Config {
+        format: FORMAT,
+        program: service.target.skeg.path("skeg"),
+        cluster_id: cluster.id.into(),
+        node: member.name.clone(),
+        role: member.role,
+        addresses: member.bare_addresses(),
+        api_servers: cluster
+            .control_planes()
+            .map(|other| SocketAddr::new(other.address(), ports::API_SERVER))
+            .collect(),
+        kubeconfig: service.kubeconfig("skeg-agent", &pki("skeg-agent"), Subject::user(&user, Some(group))),
+        virtual_ip: virtual_ip.map(|address| VirtualIp { address, peers: peers.collect() }),
+        network: PodNetwork {
+            node_ranges: member.pod_ranges(cluster.spec)?,
+            cluster_ranges: cluster.spec.network.pod_ranges(),
+            service_ranges: cluster.spec.network.service_ranges(),
+            tunnel: tunnel(cluster, member),
+            mtu: cluster.spec.network.mtu,
+        },
+    };
+    let config = serde_json::to_string_pretty(&config)?;
+    let health = Probe::FileHolds { path: paths::AGENT_READY.into(), text: sha256(&config) };
+    service.public_file(paths::AGENT_CONFIG, config);
+    for program in service.programs.clone() {
+        service.link(paths::BIN, program, &program.name.to_string());
+    }
+    service.finish(&["skeg", "agent"], health)
+}
+
+fn tunnel(cluster: &Cluster, member: &Member) -> Tunnel {
+    let shares_link = |other: &Member| {
+        member.addresses.iter().zip(&other.addresses).all(|(own, theirs)| own.contains(&theirs.addr()))
+    };
+    match cluster.spec.network.encapsulation {
+        Encapsulation::Always => Tunnel::Always,
+        Encapsulation::Auto if cluster.members.iter().all(shares_link) => Tunnel::None,
+        Encapsulation::Auto => Tunnel::AcrossRouters,
+    }
+}

@@ -1,0 +1,60 @@
+//! The container runtime.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skeg_protocol::{CNI_PLUGINS, Facts, Probe, ProgramName, Service, paths};
+
+use crate::builder::Builder;
+
+/// Each of these probes for a file system or makes folders at start, and Kubernetes needs none of them.
+const UNUSED_PLUGINS: [&str; 6] = [
+    "io.containerd.internal.v1.opt",
+    "io.containerd.snapshotter.v1.aufs",
+    "io.containerd.snapshotter.v1.blockfile",
+    "io.containerd.snapshotter.v1.btrfs",
+    "io.containerd.snapshotter.v1.devmapper",
+    "io.containerd.snapshotter.v1.zfs",
+];
+
+pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
+    for program in service.programs.clone() {
+        let (folder, executables): (_, &[&str]) = match program.name {
+            ProgramName::Containerd => (paths::BIN, &["containerd-shim-runc-v2", "ctr"]),
+            ProgramName::Runc => (paths::BIN, &["runc"]),
+            _ => (paths::CNI_BIN, &CNI_PLUGINS),
+        };
+        executables.iter().for_each(|executable| service.link(folder, program, executable));
+    }
+    let proxy = &service.cluster.spec.proxy;
+    for (name, url) in [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)] {
+        service.env.extend(url.clone().map(|url| (name.into(), url)));
+    }
+    let major = service.programs.first().map_or(2, |program| program.version.major);
+    let config = service.overridden(config(major, service.target.facts, &service.target.release.sandbox.reference));
+    let config = toml::to_string(&config).context("containerd's configuration cannot be written as TOML")?;
+    let config = service.private_file("/etc/containerd/config.toml", config);
+    service.flag("config", config);
+    service.apply_flag_overrides();
+    service.finish(&["containerd"], Probe::UnixSocket(paths::CONTAINERD_SOCKET.into()))
+}
+
+fn config(major: u32, facts: &Facts, sandbox: &str) -> Value {
+    let runc = json!({"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": facts.systemd}});
+    let mut runtime = json!({
+        "containerd": {"runtimes": {"runc": runc}},
+        "cni": {"conf_dir": paths::CNI_CONFIG},
+        "enable_selinux": facts.selinux,
+        "restrict_oom_score_adj": !facts.can_raise_limits,
+    });
+    let registry = json!({"config_path": "/etc/containerd/certs.d"});
+    if major == 1 {
+        runtime["sandbox_image"] = sandbox.into();
+        runtime["registry"] = registry;
+        // Debian's build looks elsewhere by default.
+        runtime["cni"]["bin_dir"] = paths::CNI_BIN.into();
+        return json!({"version": 2, "disabled_plugins": UNUSED_PLUGINS, "plugins": {"io.containerd.grpc.v1.cri": runtime}});
+    }
+    let images = json!({"pinned_images": {"sandbox": sandbox}, "registry": registry});
+    let plugins = json!({"io.containerd.cri.v1.runtime": runtime, "io.containerd.cri.v1.images": images});
+    json!({"version": 3, "disabled_plugins": UNUSED_PLUGINS, "plugins": plugins})
+}
