@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::task::{Poll, ready};
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -14,14 +15,20 @@ use crate::frame::{CHUNK, Frame, Kind};
 pub type Body = Pin<Box<dyn AsyncRead + Send>>;
 
 /// `keep` lives as long as the body.
-pub(crate) fn receive(frames: mpsc::Receiver<Frame>, keep: impl Send + 'static) -> Body {
-    let chunks = futures::stream::try_unfold((frames, keep), |(mut frames, keep)| async move {
-        match frames.recv().await {
-            Some(frame) if frame.kind == Kind::Data => Ok(Some((frame.payload, (frames, keep)))),
-            Some(frame) if frame.kind == Kind::End => Ok(None),
-            Some(frame) => Err(io::Error::other(frame.text())),
-            None => Err(io::Error::other(crate::Disconnected)),
+pub(crate) fn receive(mut frames: mpsc::Receiver<Frame>, keep: impl Send + 'static) -> Body {
+    let mut failure = None;
+    let chunks = futures::stream::poll_fn(move |context| {
+        let _keep = &keep;
+        // A failure is repeated, lest a second read take the body for complete.
+        if failure.is_none() {
+            match ready!(frames.poll_recv(context)) {
+                Some(frame) if frame.kind == Kind::Data => return Poll::Ready(Some(Ok(frame.payload))),
+                Some(frame) if frame.kind == Kind::End => return Poll::Ready(None),
+                Some(frame) => failure = Some(frame.text()),
+                None => return Poll::Ready(Some(Err(io::Error::other(crate::Disconnected)))),
+            }
         }
+        Poll::Ready(failure.clone().map(|text| Err(io::Error::other(text))))
     });
     Box::pin(StreamReader::new(futures::StreamExt::fuse(chunks)))
 }

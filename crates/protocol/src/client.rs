@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -14,6 +14,9 @@ use crate::frame::{self, Frame, GREETING, Kind};
 use crate::{Body, Call, body};
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// How long answers may still arrive from a node that no longer listens.
+const LAST_ANSWERS: Duration = Duration::from_secs(3);
+const MOST_NOISE: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the connection was lost")]
@@ -44,18 +47,11 @@ impl Connection {
         output: impl AsyncWrite + Send + Unpin + 'static,
         keep: impl Send + Sync + 'static,
     ) -> Result<Self> {
-        let mut line = Vec::new();
-        while !line.trim_ascii_end().ends_with(GREETING.as_bytes()) {
-            let text = String::from_utf8_lossy(&line);
-            ensure!(!text.starts_with("skeg-node-protocol"), "the node speaks `{}`, not `{GREETING}`", text.trim());
-            line.clear();
-            ensure!(input.read_until(b'\n', &mut line).await? > 0, Disconnected);
-        }
+        await_greeting(&mut input).await?;
         let (frames, queued) = frame::queue();
         let waiting = Waiting::new(Mutex::new(Some(HashMap::new())));
         let mut tasks = JoinSet::new();
-        tasks.spawn(async move { _ = frame::write_all(queued, output).await });
-        tasks.spawn(deliver(input, waiting.clone()));
+        tasks.spawn(carry(input, output, queued, waiting.clone()));
         tasks.spawn(ping(frames.clone()));
         Ok(Self(Arc::new(Shared { frames, waiting, next_call: 1.into(), _tasks: tasks, _keep: Box::new(keep) })))
     }
@@ -88,10 +84,11 @@ impl Connection {
 
     async fn exchange_frames(&self, request: String, body: Option<Body>) -> Result<(Frame, Body)> {
         let number = self.0.next_call.fetch_add(1, Ordering::Relaxed);
+        let request = Frame::checked(number, Kind::Request, request)?;
         let (answers, mut answer) = frame::queue();
         self.0.waiting.lock().unwrap().as_mut().ok_or(Disconnected)?.insert(number, answers);
         let pending = Pending(self.clone(), number);
-        self.0.frames.send(Frame::new(number, Kind::Request, request)).await.map_err(|_| Disconnected)?;
+        self.0.frames.send(request).await.map_err(|_| Disconnected)?;
         let sending = async {
             if let Some(body) = body {
                 body::send(number, body, &self.0.frames).await;
@@ -117,7 +114,39 @@ impl Drop for Pending {
     }
 }
 
-async fn deliver(mut input: impl AsyncRead + Unpin, waiting: Waiting) {
+async fn await_greeting(input: impl AsyncBufRead + Unpin) -> Result<()> {
+    let mut input = input.take(MOST_NOISE);
+    loop {
+        let mut line = Vec::new();
+        if input.read_until(b'\n', &mut line).await? == 0 {
+            ensure!(input.limit() > 0, "no greeting in the first {} MiB of the node's output", MOST_NOISE >> 20);
+            bail!(Disconnected);
+        }
+        let line = String::from_utf8_lossy(&line);
+        if let Some(start) = line.rfind("skeg-node-protocol ") {
+            let greeting = line[start..].trim_end();
+            ensure!(greeting == GREETING, "the node speaks `{greeting}`, not `{GREETING}`");
+            return Ok(());
+        }
+    }
+}
+
+/// Moves frames both ways until either way fails, and then fails every call.
+async fn carry(
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+    queued: mpsc::Receiver<Frame>,
+    waiting: Waiting,
+) {
+    let write = async {
+        _ = frame::write_all(queued, output).await;
+        tokio::time::sleep(LAST_ANSWERS).await;
+    };
+    tokio::select! { () = deliver(input, &waiting) => {}, () = write => {} }
+    *waiting.lock().unwrap() = None;
+}
+
+async fn deliver(mut input: impl AsyncRead + Unpin, waiting: &Waiting) {
     while let Ok(frame) = Frame::read(&mut input).await {
         let receiver = waiting.lock().unwrap().as_mut().and_then(|waiting| match frame.kind {
             Kind::End | Kind::Failure => waiting.remove(&frame.call),
@@ -127,7 +156,6 @@ async fn deliver(mut input: impl AsyncRead + Unpin, waiting: Waiting) {
             _ = receiver.send(frame).await;
         }
     }
-    *waiting.lock().unwrap() = None;
 }
 
 async fn ping(frames: mpsc::Sender<Frame>) {

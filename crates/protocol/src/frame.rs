@@ -40,6 +40,14 @@ impl Frame {
         Self { call, kind, payload: payload.into() }
     }
 
+    /// Refuses a payload that the other side would take for a broken stream.
+    pub fn checked(call: u32, kind: Kind, payload: impl Into<Bytes>) -> anyhow::Result<Self> {
+        let frame = Self::new(call, kind, payload);
+        let fits = frame.payload.len() <= LARGEST_PAYLOAD as usize;
+        anyhow::ensure!(fits, "the message is larger than {} MiB", LARGEST_PAYLOAD >> 20);
+        Ok(frame)
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.payload).into_owned()
     }

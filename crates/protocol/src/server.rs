@@ -1,10 +1,11 @@
 //! The answering side.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -37,11 +38,17 @@ type Handler<S> = Box<dyn Fn(S, &[u8], Exchange) -> Result<BoxFuture<'static, Re
 pub struct Router<S> {
     state: S,
     handlers: HashMap<&'static str, Handler<S>>,
+    longest_silence: Duration,
 }
 
 impl<S: Clone + Send + 'static> Router<S> {
     pub fn new(state: S) -> Self {
-        Self { state, handlers: HashMap::new() }
+        Self { state, handlers: HashMap::new(), longest_silence: LONGEST_SILENCE }
+    }
+
+    /// How long a caller may say nothing before it counts as gone.
+    pub fn longest_silence(self, longest_silence: Duration) -> Self {
+        Self { longest_silence, ..self }
     }
 
     pub fn on<C: Call, F>(mut self, handler: impl Fn(S, C, Exchange) -> F + Send + Sync + 'static) -> Self
@@ -71,7 +78,7 @@ impl<S: Clone + Send + 'static> Router<S> {
     async fn dispatch(self, mut input: impl AsyncRead + Unpin, frames: mpsc::Sender<Frame>) {
         let mut tasks = JoinSet::new();
         let mut running: HashMap<u32, (mpsc::Sender<Frame>, AbortHandle)> = HashMap::new();
-        while let Ok(Ok(frame)) = tokio::time::timeout(LONGEST_SILENCE, Frame::read(&mut input)).await {
+        while let Ok(Ok(frame)) = tokio::time::timeout(self.longest_silence, Frame::read(&mut input)).await {
             while let Some(finished) = tasks.try_join_next() {
                 finished.map(|call| running.remove(&call)).ok();
             }
@@ -106,9 +113,10 @@ async fn answer(
     output: Arc<Mutex<Option<Body>>>,
     frames: mpsc::Sender<Frame>,
 ) -> u32 {
-    match async { reply?.await }.await {
+    let reply = AssertUnwindSafe(async { Frame::checked(call, Kind::Reply, reply?.await?) }).catch_unwind();
+    match reply.await.unwrap_or_else(|_| Err(anyhow!("the node's handler panicked"))) {
         Ok(reply) => {
-            _ = frames.send(Frame::new(call, Kind::Reply, reply)).await;
+            _ = frames.send(reply).await;
             let body = output.lock().unwrap().take();
             match body {
                 Some(body) => body::send(call, body, &frames).await,
