@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose,
     PublicKeyData,
 };
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
+use x509_parser::pem::parse_x509_pem;
 
 use crate::{Issuer, Secret};
 
@@ -80,6 +81,9 @@ impl Authority {
             Usage::Peer => vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
         };
         let signing_key = rcgen::KeyPair::from_pem(self.key.expose()).context("cannot read the CA's key")?;
+        let (_, block) = parse_x509_pem(self.certificate.as_bytes()).context("cannot read the CA's certificate")?;
+        let matches = block.parse_x509()?.public_key().subject_public_key.data == signing_key.der_bytes();
+        ensure!(matches, "the CA's key does not belong to its certificate");
         let issuer = rcgen::Issuer::from_ca_cert_pem(&self.certificate, signing_key)?;
         Ok(params.signed_by(key, &issuer)?.pem())
     }
@@ -92,6 +96,7 @@ fn parameters(common_name: &str, names: Vec<String>, lifetime: Duration) -> Resu
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.serial_number = Some(crate::keys::random::<16>()?.to_vec().into());
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime);
+    let end = lifetime.try_into().ok().and_then(|lifetime| now.checked_add(lifetime));
+    (params.not_before, params.not_after) = (now - BACKDATE, end.context("a certificate's lifetime is too long")?);
     Ok(params)
 }

@@ -106,7 +106,7 @@ impl Keys {
 
     /// Every trusted certificate of `issuer`, the signer's first.
     pub fn trust(&self, issuer: Issuer) -> String {
-        self.authorities(issuer).iter().map(|authority| authority.certificate.as_str()).collect()
+        self.authorities(issuer).iter().map(|authority| format!("{}\n", authority.certificate.trim_end())).collect()
     }
 
     pub fn issue(&self, profile: &Profile) -> Result<KeyPair> {
