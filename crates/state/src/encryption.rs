@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use age::{DecryptError, Decryptor, Encryptor, IdentityFile, Recipient};
+use age::{DecryptError, Decryptor, EncryptError, Encryptor, IdentityFile, Recipient};
 use anyhow::{Context, Result, anyhow, bail};
 
 /// The keys of one key file.
@@ -44,7 +44,10 @@ impl Identity {
 /// Checks every recipient. Call `wrap_output` on the result, and `finish` on that.
 pub fn encryptor(recipients: &[String]) -> Result<Encryptor> {
     let recipients = recipients.iter().map(|text| recipient(text)).collect::<Result<Vec<_>>>()?;
-    Ok(Encryptor::with_recipients(recipients.iter().map(AsRef::as_ref))?)
+    Encryptor::with_recipients(recipients.iter().map(AsRef::as_ref)).map_err(|error| match error {
+        EncryptError::IncompatibleRecipients { .. } => anyhow!("post-quantum and classic age keys cannot be mixed"),
+        error => error.into(),
+    })
 }
 
 #[expect(deprecated, reason = "classic keys are what most users have")]

@@ -162,12 +162,14 @@ impl Held for BucketLock {
     }
 
     async fn drop_recipient(&self, recipient: &str) -> Result<()> {
+        // Before any message repeats it, in case it is a secret key.
         encryptor(&[recipient.into()])?;
         let configured = self.store.recipients.iter().any(|own| own == recipient);
         ensure!(!configured, "{recipient} is this run's own key or one of its configured recipients");
         self.change(|envelope| {
             let mut envelope = envelope.context("there is no such cluster")?;
-            envelope.recipients.retain(|kept| kept != recipient);
+            let position = envelope.recipients.iter().position(|known| known == recipient);
+            envelope.recipients.remove(position.with_context(|| format!("{recipient} is not one of its recipients"))?);
             Ok(Some(envelope))
         })
         .await

@@ -28,6 +28,10 @@ impl Document {
         while let Some(further) = reader.node(0)? {
             ensure!(further.to_json().is_null(), "it holds more than one YAML document");
         }
+        if reader.scalars == 0 {
+            // They stay above whatever is added.
+            reader.comments.iter_mut().for_each(|comment| comment.scalar = 0);
+        }
         Ok(Self { root, comments: reader.comments })
     }
 }
