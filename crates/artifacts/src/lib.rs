@@ -1,8 +1,57 @@
 //! Finds, fetches, verifies and caches programs and images.
 
-use std::path::PathBuf;
+mod digest;
+mod draft;
+mod executable;
+mod folder;
+mod image;
+mod job;
+mod own;
+mod packages;
+mod portable;
+mod release;
+mod store;
+mod upstream;
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
 use skeg_protocol::Program;
+use skeg_spec::Source;
+
+pub use folder::unpack;
+pub use image::{ImageContents, PackedImage, pack_image};
+pub use upstream::download_program;
+
+/// The cache, and the way to fill it. Any number of tasks and processes may share one.
+#[derive(Clone)]
+pub struct Artifacts {
+    store: store::Store,
+    progress: Reporter,
+    /// What the source gave in place of a pinned digest, so that thirty nodes do not ask it thirty times.
+    substitutes: Arc<Mutex<HashMap<String, Unobtainable>>>,
+}
+
+type Reporter = Arc<dyn Fn(Progress) + Send + Sync>;
+
+/// How far one download has come, in bytes. A package client's download only starts and finishes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub item: String,
+    pub done: u64,
+    pub total: Option<u64>,
+    pub finished: bool,
+}
+
+/// Where programs come from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub source: Source,
+    /// Stands in for the upstream sites and registry.
+    pub mirror: Option<String>,
+}
 
 /// A program in the cache.
 #[derive(Clone, Debug)]
@@ -13,4 +62,42 @@ pub struct Cached {
     /// The same files as a tar archive in zstd.
     pub archive: PathBuf,
     pub archive_digest: String,
+}
+
+/// No connection could be made to an upstream site.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach {site}")]
+pub struct Unreachable {
+    pub site: String,
+}
+
+/// The source no longer has the content that a cluster recorded.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "the cluster runs {item} with digest {pinned:.16}, which is not in the cache, and its source now gives {found:.16}"
+)]
+pub struct Unobtainable {
+    pub item: String,
+    pub pinned: String,
+    pub found: String,
+}
+
+impl Artifacts {
+    pub fn new(cache: PathBuf, progress: Arc<dyn Fn(Progress) + Send + Sync>) -> Self {
+        Self { store: store::Store::new(cache), progress, substitutes: Arc::default() }
+    }
+
+    /// The SHA-256 of a user's file, which is read again only when it has changed.
+    pub async fn file_digest(&self, file: &Path) -> Result<String> {
+        let (store, file) = (self.store.clone(), file.to_owned());
+        blocking(move || {
+            let memo = store.memo("sha256", &file)?;
+            memo.recall().map_or_else(|| memo.note(digest::of_file(&file)?), Ok)
+        })
+        .await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
 }
