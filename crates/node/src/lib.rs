@@ -1,1 +1,77 @@
-//! Everything that runs on a node.
+//! Everything that runs on a node: the answers to the protocol's calls, and the supervisor of local nodes.
+
+#![cfg(target_os = "linux")]
+
+mod clients;
+mod command;
+mod disk;
+mod dns;
+mod erase;
+mod etcd;
+mod host;
+mod images;
+mod layout;
+mod lock;
+mod manager;
+mod mounts;
+mod observe;
+mod pods;
+mod power;
+mod preflight;
+mod probe;
+mod process;
+mod programs;
+mod record;
+mod reset;
+mod serve;
+mod service;
+mod supervisor;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::fs::Mode;
+
+/// How often a wait looks again.
+const POLL: Duration = Duration::from_millis(20);
+
+/// `skeg node serve`: answers calls on standard input and output until the caller goes.
+pub fn serve() -> Result<()> {
+    run(serve::serve())
+}
+
+/// `skeg node supervise`: runs the installed services as process 1 of a local node, until SIGTERM.
+pub fn supervise() -> Result<()> {
+    run(supervisor::supervise())
+}
+
+/// `skeg node await COMPONENT`: returns once what the service needs answers, or has had its time.
+pub fn await_needs(component: &str) -> Result<()> {
+    let installed = service::store::require(component.parse().map_err(anyhow::Error::msg)?)?;
+    run(probe::await_needs(&installed.service.needs))
+}
+
+fn run(work: impl Future<Output = Result<()>>) -> Result<()> {
+    // The login's own mask must not decide who can read what skeg installs.
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread may be waiting on standard input for good.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Runs work that waits on the disk, without holding up other calls.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Whether `condition` came true within `deadline`.
+async fn eventually<F: Future<Output = bool>>(deadline: Duration, mut condition: impl FnMut() -> F) -> bool {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    tokio::time::timeout(deadline, wait).await.is_ok()
+}

@@ -15,6 +15,12 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         ["agent"] => skeg_agent::run(),
         #[cfg(target_os = "linux")]
         ["agent", "clean-up"] => skeg_agent::clean_up(),
+        #[cfg(target_os = "linux")]
+        ["node", "serve"] => skeg_node::serve(),
+        #[cfg(target_os = "linux")]
+        ["node", "supervise"] => skeg_node::supervise(),
+        #[cfg(target_os = "linux")]
+        ["node", "await", component] => skeg_node::await_needs(component),
         _ => return None,
     };
     Some(outcome.map_or_else(

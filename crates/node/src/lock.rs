@@ -1,0 +1,56 @@
+//! The lock that keeps two runs off one host. The kernel frees it when its holder dies.
+
+use std::fs::{File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::layout::{LOCK, RUNTIME};
+use crate::{disk, eventually};
+
+/// How long the connection of a run that was killed may take to close.
+const GOING: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct HostLock(Mutex<Option<File>>);
+
+impl HostLock {
+    /// Answers who holds the lock, if another does.
+    pub async fn take(&self, holder: &str) -> Result<Option<String>> {
+        eventually(GOING, || async { self.try_take(holder).unwrap_or(true) }).await;
+        let taken = self.try_take(holder).with_context(|| format!("cannot lock {LOCK}"))?;
+        Ok((!taken).then(|| disk::peek(LOCK)))
+    }
+
+    fn try_take(&self, holder: &str) -> Result<bool> {
+        let mut held = self.0.lock().unwrap();
+        if held.is_some() {
+            return Ok(true);
+        }
+        disk::make_folder(RUNTIME)?;
+        let mut file = File::options().append(true).create(true).mode(0o600).open(LOCK)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(false),
+            other => other?,
+        }
+        // The last holder may have removed this file since it was opened.
+        if file.metadata()?.nlink() == 0 {
+            return Ok(false);
+        }
+        file.set_len(0)?;
+        file.write_all(holder.as_bytes())?;
+        *held = Some(file);
+        Ok(true)
+    }
+
+    /// Leaves nothing behind on a blank host.
+    pub fn release(&self) {
+        if let Some(_held) = self.0.lock().unwrap().take() {
+            _ = std::fs::remove_file(LOCK);
+            _ = std::fs::remove_dir(RUNTIME);
+        }
+    }
+}
