@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skeg_protocol::{CNI_PLUGINS, Facts, Probe, ProgramName, Service, paths};
+use skeg_spec::Source;
 
 use crate::builder::Builder;
 
@@ -20,6 +21,10 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
     for program in service.programs.clone() {
         let (folder, executables): (_, &[&str]) = match program.name {
             ProgramName::Containerd => (paths::BIN, &["containerd-shim-runc-v2", "ctr"]),
+            // When this runc runs itself again, it finds its library by the link.
+            ProgramName::Runc if service.target.release.source == Source::Packages => {
+                (paths::BIN, &["runc", "libseccomp.so.2"])
+            }
             ProgramName::Runc => (paths::BIN, &["runc"]),
             _ => (paths::CNI_BIN, &CNI_PLUGINS),
         };
