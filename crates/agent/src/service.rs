@@ -65,7 +65,10 @@ impl Agent {
         let balancer = self.balancer.configure(&settings.config).await;
         let virtual_ip = self.configure_virtual_ip(&settings.config).await;
         let followers = self.configure_followers(settings.config).await;
-        replacement.and(balancer).and(virtual_ip).and(followers)?;
+        if let Err(error) = replacement.and(balancer).and(virtual_ip).and(followers) {
+            // Now the earlier configuration is not in effect either.
+            return absent_is_fine(paths::AGENT_READY, std::fs::remove_file).and(Err(error));
+        }
         write_file(paths::AGENT_READY.into(), settings.digest).await
     }
 

@@ -33,7 +33,7 @@ pub enum Step {
 
 enum State {
     Holding { advertised: Instant },
-    Waiting { holder: Option<IpAddr>, ask: Instant, take: Instant },
+    Waiting { holder: Option<IpAddr>, conceded: bool, ask: Instant, take: Instant },
 }
 
 pub struct Election {
@@ -60,7 +60,12 @@ impl Election {
     }
 
     pub fn stand_by(&mut self, now: Instant) {
-        self.state = State::Waiting { holder: None, ask: now, take: now + INTERVAL * MISSED_ADVERTS + self.skew() };
+        self.state = State::Waiting {
+            holder: None,
+            conceded: false,
+            ask: now,
+            take: now + INTERVAL * MISSED_ADVERTS + self.skew(),
+        };
     }
 
     /// Differs between members, so that they do not all take over at once.
@@ -104,15 +109,20 @@ impl Election {
         let (priority, skew) = (self.priority(), self.skew());
         let step = match &mut self.state {
             State::Holding { advertised } => {
-                // A holder that was frozen has been replaced, and the clients have moved on.
-                let replaced = now - *advertised > INTERVAL * MISSED_ADVERTS && advert.priority > CONCEDING;
-                if !replaced && (advert.priority, sender) < (priority, self.own) {
+                // A holder that was frozen skips the questions that piled up, and concedes if it finds a successor.
+                let lapsed = now - *advertised > INTERVAL * MISSED_ADVERTS;
+                if lapsed && advert.priority <= CONCEDING {
+                    return None;
+                }
+                if !lapsed && (advert.priority, sender) < (priority, self.own) {
                     return Some(Step::Defend);
                 }
                 Some(Step::Concede)
             }
-            State::Waiting { holder, take, .. } if advert.priority == NOT_HOLDING => {
-                if holder.take_if(|holder| *holder == sender).is_some() {
+            State::Waiting { holder, take, conceded, .. } if advert.priority <= CONCEDING => {
+                // Adverts that were held up in a partition can make two holders concede to each other.
+                let vacant = advert.priority == NOT_HOLDING || *conceded;
+                if holder.take_if(|holder| vacant && *holder == sender).is_some() {
                     *take = now + skew;
                 }
                 return None;
@@ -120,7 +130,9 @@ impl Election {
             State::Waiting { .. } => None,
         };
         let (ask, take) = (now + advert.interval * 3 / 2, now + advert.interval * MISSED_ADVERTS + skew);
-        self.state = State::Waiting { holder: Some(sender), ask, take };
+        let conceded = step.is_some()
+            || matches!(self.state, State::Waiting { holder, conceded: true, .. } if holder == Some(sender));
+        self.state = State::Waiting { holder: Some(sender), conceded, ask, take };
         step
     }
 }
@@ -183,7 +195,18 @@ mod tests {
     fn a_holder_that_was_frozen_concedes_to_its_successor() {
         let (mut election, now) = second_of_three();
         election.hold(now);
+        assert_eq!(election.hear(now + INTERVAL * 10, host(3), advert(NOT_HOLDING)), None);
         assert_eq!(election.hear(now + INTERVAL * 10, host(3), advert(75)), Some(Step::Concede));
+    }
+
+    #[test]
+    fn two_holders_that_concede_to_each_other_do_not_wait_for_each_other() {
+        let (mut election, now) = second_of_three();
+        election.hold(now);
+        assert_eq!(election.hear(now, host(1), advert(250)), Some(Step::Concede));
+        election.hear(now, host(1), advert(250));
+        election.hear(now, host(1), advert(CONCEDING));
+        assert_eq!(election.tick(now + INTERVAL), Some(Step::Take));
     }
 
     #[test]

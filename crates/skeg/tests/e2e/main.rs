@@ -1,4 +1,5 @@
 //! End-to-end tests: the real binary against real hosts and clusters. Each module is one topic.
 
+mod agent;
 pub mod lab;
 mod lab_hosts;
