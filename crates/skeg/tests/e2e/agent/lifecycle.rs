@@ -32,8 +32,15 @@ fn a_new_program_takes_over_the_address_and_every_connection() {
         let replacements = || {
             for round in 0..5 {
                 let program = format!("{PROGRAM}{round}");
-                agent.host.sh(&format!("ln {PROGRAM} {program}")).ok();
-                agent.config["program"] = json!(program);
+                // A program that brings its own C library is started by a script like this.
+                let launcher =
+                    format!("#!/bin/sh\nexport SKEG_PROGRAM=$(command -p readlink -f \"$0\")\nexec {program} \"$@\"\n");
+                agent
+                    .host
+                    .sh(&format!("ln {PROGRAM} {program}; cat >{program}.sh; chmod +x {program}.sh"))
+                    .stdin(launcher)
+                    .ok();
+                agent.config["program"] = json!(if round % 2 == 0 { format!("{program}.sh") } else { program.clone() });
                 agent.write_config();
                 // Some of these land in the middle of the exec.
                 let pid = "$(systemctl show --value -p MainPID agent)";
