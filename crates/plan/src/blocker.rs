@@ -20,6 +20,8 @@ pub enum Blocker {
         "the control plane is not changed while `{node}` is out of reach; bring it back or take it out of the file"
     )]
     ControlPlaneMissing { node: String },
+    #[error("the control plane is not changed until `{node}` has left the cluster, or is in the file again")]
+    StillLeaving { node: String },
     #[error("etcd member {member} is not healthy")]
     MemberUnhealthy { member: String },
     #[error("the API server of `{node}` is not ready")]

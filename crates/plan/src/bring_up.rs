@@ -27,7 +27,7 @@ pub(crate) struct NodeSteps {
     staged: BTreeMap<Component, StepId>,
     /// After its step a component is healthy, at this level.
     pub services: BTreeMap<Component, (StepId, Level)>,
-    /// A control plane that cannot join etcd yet runs nothing.
+    /// A control plane that is not in etcd, and cannot be yet, runs nothing.
     pub sidelined: bool,
     /// All of the node's steps so far.
     pub all: Vec<StepId>,
@@ -58,6 +58,10 @@ impl<'a> BringUp<'a> {
         self.nodes.get(node.name.as_str()).map_or(&[], |steps| &steps.all)
     }
 
+    pub fn is_sidelined(&self, node: &Node) -> bool {
+        self.nodes.get(node.name.as_str()).is_some_and(|steps| steps.sidelined)
+    }
+
     /// Makes sure that a component is healthy, unless it is already.
     pub fn ensure(
         &mut self,
@@ -78,7 +82,8 @@ impl<'a> BringUp<'a> {
     }
 }
 
-/// A repair keeps the installed version: only the roll moves versions, and only on a healthy cluster.
+/// A repair keeps the installed version: only the roll moves versions on, and only on a healthy cluster.
+/// But it does go back within a minor, or a build that crashes would stand in the way of its own rollback.
 fn remedy(world: &World, node: &Node, component: Component) -> Option<(Action, Level)> {
     let wanted = node.wanted.get(&component)?;
     let converge = |level, change| Some((Action::Converge { component, level, change }, level));
@@ -89,9 +94,11 @@ fn remedy(world: &World, node: &Node, component: Component) -> Option<(Action, L
         ApiServer => world.external_etcd || node.is_healthy(Etcd),
         _ => world.api.is_some(),
     };
+    let goes_back = wanted.level.version < service.level.version && wanted.level.minor() == service.level.minor();
     match service.health {
         _ if component == Agent && !service.current => converge(wanted.level, Change::Reconfigure),
         Health::Healthy => None,
+        Health::Starting | Health::Failing if goes_back => converge(wanted.level, Change::Repair),
         _ if !service.current => converge(service.level, Change::Repair),
         Health::Failing if could_be_healthy => converge(service.level, Change::Repair),
         _ => Some((Action::Start { component }, service.level)),
@@ -116,8 +123,8 @@ pub(crate) fn prepare<'a>(world: &'a World, graph: &mut Graph) -> BringUp<'a> {
         }
     }
     let mut up = BringUp::default();
-    // A control plane that is leaving still votes for the virtual IP, so its agent must learn of new ones.
-    let involved = |node: &&Node| !node.leaving || (node.is_control_plane() && node.is_healthy(Agent));
+    // A node that is leaving must learn of new control planes too: it may outlast the old ones, or vote among them.
+    let involved = |node: &&Node| !node.leaving || node.is_healthy(Agent);
     let nodes: Vec<_> = world.nodes.iter().filter(involved).filter(|node| node.host().is_some()).collect();
     for node in &nodes {
         prepare_host(graph, node, up.of(node));
@@ -151,7 +158,7 @@ fn prepare_host(graph: &mut Graph, node: &Node, steps: &mut NodeSteps) {
 
 /// Everything above etcd.
 pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
-    let nodes: Vec<_> = world.staying().filter(|node| !up.of(node).sidelined).collect();
+    let nodes: Vec<_> = world.staying().filter(|node| !up.is_sidelined(node)).collect();
     let serving = api_servers(world, graph, up);
     if !up.api_expected {
         return;
@@ -182,7 +189,7 @@ fn api_servers<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) ->
     let needed = |node: &&Node| !node.leaving || (world.api.is_none() && node.service(ApiServer).is_some());
     for node in world.control_planes().filter(needed).filter(|node| node.host().is_some()) {
         let steps = up.of(node);
-        if steps.sidelined || (node.leaving && !world.external_etcd && !node.has_etcd_data()) {
+        if steps.sidelined {
             continue;
         }
         // At founding it loads while etcd elects its leader.

@@ -5,7 +5,7 @@ use skeg_spec::Version;
 use crate::{Blocker, Level};
 
 /// How many minors a kubelet may be behind the API servers.
-const KUBELET_SKEW: u32 = 3;
+pub(crate) const KUBELET_SKEW: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Versions {
@@ -31,7 +31,10 @@ pub struct Course {
 
 pub fn course(running: &Versions, target: Version, trial: bool) -> Result<Course, Blocker> {
     let minors = || running.api_servers.iter().map(|level| level.minor());
-    let (oldest, newest) = (minors().min().unwrap_or(target.minor), minors().max().unwrap_or(target.minor));
+    // No follower is ever ahead of an API server, so they tell of those that are lost or out of reach.
+    let followed = running.followers.iter().map(|level| level.minor()).max();
+    let newest = minors().chain(followed).max().unwrap_or(target.minor);
+    let oldest = minors().min().unwrap_or(newest).max(followed.unwrap_or_default()).max(newest.saturating_sub(1));
     if target.minor < newest {
         return Err(Blocker::Downgrade { running: newest, target });
     }

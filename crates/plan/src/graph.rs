@@ -35,7 +35,7 @@ impl Graph {
     }
 
     pub fn block(&mut self, blocker: Blocker) {
-        if self.0.blockers.last() != Some(&blocker) {
+        if !self.0.blockers.contains(&blocker) {
             self.0.blockers.push(blocker);
         }
     }

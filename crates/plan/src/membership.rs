@@ -1,36 +1,49 @@
 //! Founds etcd, and brings every wanted control plane into it. Healthy members leave in [`crate::removal`].
 
-use skeg_spec::Component::Etcd;
+use skeg_spec::Component::{ApiServer, Etcd};
 
 use crate::bring_up::BringUp;
 use crate::graph::Graph;
-use crate::{Action, Blocker, Disturbance, EtcdMember, Guard, Machine, Node, StepId, World};
+use crate::{Action, Blocker, Disturbance, EtcdMember, Guard, Health, Level, Machine, Node, StepId, World};
 
 /// Why nothing at all may be done.
 pub(crate) fn hopeless(world: &World) -> Option<Blocker> {
     let any_data = world.control_planes().any(Node::has_etcd_data);
+    let is_seen = |node: &Node| matches!(node.machine, Machine::Up(_) | Machine::Absent);
     if world.is_founding() {
         if let Some(Node { name, machine: Machine::Unusable(why), .. }) = world.missing_control_plane() {
             return Some(Blocker::FounderMissing { node: name.clone(), why: why.clone() });
         }
         let wanted: Vec<_> = world.control_planes().filter(|node| !node.leaving).map(|node| &node.name).collect();
         let same = wanted.len() == world.founders.len() && wanted.iter().all(|name| world.founders.contains(name));
-        return (any_data && !same).then(|| Blocker::FoundersChanged { founders: world.founders.clone() });
+        let unseen = world.control_planes().any(|node| !is_seen(node) && world.founders.contains(&node.name));
+        return ((any_data || unseen) && !same).then(|| Blocker::FoundersChanged { founders: world.founders.clone() });
     }
-    let all_seen = world.control_planes().all(|node| matches!(node.machine, Machine::Up(_) | Machine::Absent));
-    (!world.external_etcd && all_seen && !any_data).then_some(Blocker::Gone)
+    (!world.external_etcd && world.control_planes().all(is_seen) && !any_data).then_some(Blocker::Gone)
 }
 
 pub(crate) fn grow<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
     match &world.etcd {
-        _ if world.external_etcd => {}
+        _ if world.external_etcd => admit(world, graph, up),
         Some(members) => mend(world, graph, up, members),
         None if world.is_founding() => found(world, graph, up),
         None => revive(world, graph, up),
     }
 }
 
+/// Even without an etcd to join, a new API server must suit the version of one that is out of reach.
+fn admit<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
+    let Some(missing) = world.missing_control_plane() else { return };
+    for node in world.staying().filter(|node| node.is_control_plane() && node.service(ApiServer).is_none()) {
+        graph.block(Blocker::ControlPlaneMissing { node: missing.name.clone() });
+        up.of(node).sidelined = true;
+    }
+}
+
 fn found<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
+    for node in world.control_planes().filter(|node| node.leaving) {
+        up.of(node).sidelined = true;
+    }
     let mut started = Vec::new();
     for node in world.staying().filter(|node| node.is_control_plane()) {
         if node.has_etcd_data() {
@@ -48,10 +61,12 @@ fn found<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
 /// Without a quorum the membership is unknown, so only members that have their data are started.
 fn revive<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
     let holders: Vec<_> = world.control_planes().filter(|node| node.has_etcd_data()).collect();
-    let can_help =
-        |node: &&Node| node.service(Etcd).is_none_or(|etcd| !etcd.current || etcd.health != crate::Health::Failing);
-    let hope = holders.iter().any(can_help);
-    if !hope {
+    let fails = |node: &&Node| node.service(Etcd).is_some_and(|etcd| etcd.health == Health::Failing);
+    let is_stale = |node: &&Node| node.service(Etcd).is_some_and(|etcd| !etcd.current);
+    let all_fail = holders.iter().all(fails);
+    // New settings or certificates may yet help.
+    let hope = !all_fail || holders.iter().any(is_stale);
+    if all_fail {
         graph.block(Blocker::NoQuorum);
     }
     for node in world.control_planes() {
@@ -90,8 +105,12 @@ fn mend<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>, members: 
         last = Some(graph.guard(step, Guard::QuorumWithout { id: member.id }));
     }
 
-    // etcd allows one learner at a time, so one that is there already is promoted first.
     let member_of = |node: &Node| world.member_of(node).filter(|member| !is_dead(member));
+    for node in world.control_planes().filter(|node| node.leaving) {
+        up.of(node).sidelined = member_of(node).is_none();
+    }
+
+    // etcd allows one learner at a time, so one that is there already is promoted first.
     let candidates = world.staying().filter(|node| node.is_control_plane());
     let mut joining: Vec<_> = candidates.filter(|node| member_of(node).is_none_or(|member| member.learner)).collect();
     joining.sort_by_key(|node| member_of(node).is_none());
@@ -102,20 +121,28 @@ fn mend<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>, members: 
             up.of(node).sidelined = true;
             continue;
         }
-        let joined = if member_of(node).is_some() { last } else { Some(join(graph, up, node, last)) };
+        let joined = if member_of(node).is_some() { last } else { Some(join(world, graph, up, node, last)) };
         let promoted = graph.on(node, Action::Promote, joined);
         let level = node.service(Etcd).filter(|_| member_of(node).is_some()).map(|etcd| etcd.level);
-        up.of(node).record(Etcd, promoted, level.unwrap_or(node.wanted[&Etcd].first_level));
+        up.of(node).record(Etcd, promoted, level.unwrap_or_else(|| joining_level(world, node)));
         last = Some(promoted);
     }
     up.membership = last;
 }
 
-fn join<'a>(graph: &mut Graph, up: &mut BringUp<'a>, node: &'a Node, after: Option<StepId>) -> StepId {
+fn join<'a>(world: &World, graph: &mut Graph, up: &mut BringUp<'a>, node: &'a Node, after: Option<StepId>) -> StepId {
     let mut before: Vec<_> = up.of(node).prepared(Etcd).chain(after).collect();
     if node.has_etcd_data() || node.service(Etcd).is_some() {
         before = vec![graph.on(node, Action::SetEtcdAside, before)];
     }
     let added = graph.on(node, Action::AddLearner, before);
-    graph.on(node, Action::JoinEtcd { level: node.wanted[&Etcd].first_level }, [added])
+    graph.on(node, Action::JoinEtcd { level: joining_level(world, node) }, [added])
+}
+
+/// etcd moves ahead of the API servers, and once all its members have a new minor it admits no older one.
+fn joining_level(world: &World, node: &Node) -> Level {
+    let wanted = node.wanted[&Etcd];
+    let members = world.control_planes().filter(|other| other.has_etcd_data() && world.member_of(other).is_some());
+    let oldest = members.filter_map(|other| Some(other.service(Etcd)?.level.minor())).min();
+    if oldest > Some(wanted.first_level.minor()) { wanted.level } else { wanted.first_level }
 }

@@ -17,21 +17,32 @@ pub(crate) fn remove(world: &World, graph: &mut Graph, up: &BringUp) -> Option<S
         graph.mark_partial();
         return None;
     }
-    let brought_up = world.staying().flat_map(|node| up.steps_of(node)).copied();
+    let brought_up = world.nodes.iter().flat_map(|node| up.steps_of(node)).copied();
     let replaced = graph.gate(brought_up.chain(up.membership).chain(up.api));
-    let (mut gone, mut last_control_plane) = (Vec::new(), None);
+    let mut going = Vec::new();
     for node in leaving {
-        if let Some(blocker) = objection(world, node) {
-            graph.block(blocker);
-        } else if node.is_control_plane() {
-            let after = replaced.into_iter().chain(last_control_plane).chain(up.steps_of(node).iter().copied());
-            let after = graph.gate(after);
-            last_control_plane = Some(take_out(world, graph, node, after));
-        } else {
-            gone.push(take_out(world, graph, node, replaced));
+        let Some(blocker) = objection(world, node) else {
+            going.push(node);
+            continue;
+        };
+        graph.block(blocker);
+        if node.is_cordoned_by_skeg() {
+            graph.on(node, Action::Uncordon, None);
         }
     }
-    graph.gate(gone.into_iter().chain(last_control_plane))
+    // A node that is out of reach knows only the old API servers, and cannot be drained once they are gone.
+    let (away, near): (Vec<_>, Vec<_>) = going.into_iter().partition(|node| node.host().is_none());
+    let away: Vec<_> = away.into_iter().map(|node| take_out(world, graph, node, replaced)).collect();
+    let mut last = graph.gate(away).or(replaced);
+    let mut workers = Vec::new();
+    for node in near {
+        if node.is_control_plane() {
+            last = Some(take_out(world, graph, node, last));
+        } else {
+            workers.push(take_out(world, graph, node, replaced));
+        }
+    }
+    graph.gate(workers.into_iter().chain(last))
 }
 
 fn objection(world: &World, node: &Node) -> Option<Blocker> {

@@ -3,9 +3,9 @@
 use skeg_spec::Component::{self, ApiServer, Containerd, ControllerManager, Etcd, KubeProxy, Kubelet, Scheduler};
 
 use crate::bring_up::BringUp;
-use crate::course::check_etcd_path;
+use crate::course::{KUBELET_SKEW, check_etcd_path};
 use crate::graph::Graph;
-use crate::removal::others_healthy;
+use crate::removal::{may_leave, others_healthy};
 use crate::{Action, Blocker, Change, HookPoint, Level, Node, Phase, Reboot, StepId, World};
 
 const CONTROL_PLANE: [Component; 4] = [Etcd, ApiServer, ControllerManager, Scheduler];
@@ -22,7 +22,7 @@ pub(crate) fn roll<'a>(world: &'a World, graph: &'a mut Graph, up: &'a BringUp<'
         return;
     }
     let mut roll = Roll { world, up, graph };
-    let nodes: Vec<_> = world.staying().filter(|node| roll.has_work(node)).collect();
+    let nodes: Vec<_> = world.staying().filter(|node| !up.is_sidelined(node) && roll.has_work(node)).collect();
     let mut last = up.api;
     let rolling = !nodes.is_empty() || world.roll_open;
     if rolling {
@@ -31,7 +31,13 @@ pub(crate) fn roll<'a>(world: &'a World, graph: &'a mut Graph, up: &'a BringUp<'
         }
         let objections = roll.objections(&nodes);
         if !objections.is_empty() {
-            return objections.into_iter().for_each(|blocker| roll.graph.block(blocker));
+            objections.into_iter().for_each(|blocker| roll.graph.block(blocker));
+            // What an earlier run left cordoned takes pods again while the roll waits.
+            for node in nodes.into_iter().filter(|node| is_half_done(node)) {
+                let brought_up = roll.graph.gate(up.steps_of(node).iter().copied());
+                roll.reopen(node, node.reboot == Reboot::Happened, false, brought_up);
+            }
+            return;
         }
         last = roll.run(&nodes, removed);
     }
@@ -51,7 +57,7 @@ impl Roll<'_> {
     /// How a component still differs once it has been brought up.
     fn change(&self, node: &Node, component: Component) -> Option<Change> {
         let wanted = node.wanted.get(&component)?.level;
-        let steps = self.up.nodes.get(node.name.as_str()).filter(|steps| !steps.sidelined)?;
+        let steps = self.up.nodes.get(node.name.as_str())?;
         let (level, current) = match steps.services.get(&component) {
             Some(&(_, level)) => (level, true),
             None => node.service(component).map(|service| (service.level, service.current))?,
@@ -72,7 +78,11 @@ impl Roll<'_> {
     }
 
     fn has_node_work(&self, node: &Node) -> bool {
-        self.changes_any(node, &NODE) || is_half_done(node) || node.reboot == Reboot::Due
+        self.disturbs_node(node) || is_half_done(node)
+    }
+
+    fn disturbs_node(&self, node: &Node) -> bool {
+        self.changes_any(node, &NODE) || node.reboot == Reboot::Due
     }
 
     /// A kubelet needs a drain before a new minor. A lone node has nowhere to send its pods.
@@ -94,9 +104,17 @@ impl Roll<'_> {
         // An API server that is out of reach may be an old one, which no kubelet may get ahead of.
         let gets_ahead = |node: &&Node| node.wanted[&Kubelet].first_level != node.wanted[&Kubelet].level;
         if nodes.iter().any(|node| takes_one_down(node) || gets_ahead(node)) {
-            let stuck = || world.control_planes().find(|node| node.leaving && !crate::removal::may_leave(world, node));
-            let missing = world.missing_control_plane().or_else(stuck);
+            let missing = world.missing_control_plane();
             objections.extend(missing.map(|node| Blocker::ControlPlaneMissing { node: node.name.clone() }));
+            // A node that cannot leave is not rolled either, so it stays at its versions.
+            let next = nodes.iter().filter_map(|node| Some(node.wanted.get(&ApiServer)?.level.minor())).max();
+            let lags = |node: &Node| {
+                let mut services = [Kubelet, KubeProxy].into_iter().filter_map(|component| node.service(component));
+                services.any(|service| Some(service.level.minor() + KUBELET_SKEW) < next)
+            };
+            let mut stuck = world.nodes.iter().filter(|node| node.leaving && !may_leave(world, node));
+            let in_the_way = stuck.find(|node| node.is_control_plane() || lags(node)).filter(|_| missing.is_none());
+            objections.extend(in_the_way.map(|node| Blocker::StillLeaving { node: node.name.clone() }));
             objections.extend((!world.external_etcd && world.etcd.is_none()).then_some(Blocker::NoQuorum));
         }
         objections
@@ -114,9 +132,14 @@ impl Roll<'_> {
         }
         if !world.roll_open {
             last = self.hook(None, HookPoint::BeforeRoll, last);
-            if !world.external_etcd && moves(self, &[Etcd, ApiServer]) {
-                last = Some(self.graph.on_cluster(Action::Snapshot, last));
-            }
+        }
+        // A roll that is still open may have been for something else.
+        let none_has_moved =
+            world.staying().all(|node| !node.is_control_plane() || self.old_level(node, ApiServer).is_some());
+        if !world.external_etcd && moves(self, &[Etcd, ApiServer]) && (!world.roll_open || none_has_moved) {
+            last = Some(self.graph.on_cluster(Action::Snapshot, last));
+        }
+        if !world.roll_open {
             last = Some(self.graph.on_cluster(Action::OpenRoll, last));
         }
         // Controllers may be older than the API servers but never newer: they go second up, and first down.
@@ -168,16 +191,20 @@ impl Roll<'_> {
     /// What an earlier run left half done, each control plane, one canary, then each pool at its own width.
     fn batches<'n>(&self, nodes: &[&'n Node]) -> Vec<Vec<&'n Node>> {
         let mut nodes: Vec<_> = nodes.iter().copied().filter(|node| self.has_node_work(node)).collect();
-        nodes.sort_by_key(|node| (!is_half_done(node), node.role));
+        nodes.sort_by_key(|node| (!is_half_done(node), node.role, &node.pool));
         let mut batches: Vec<Vec<&Node>> = Vec::new();
-        let mut workers = 0;
+        // The batch of the first worker that is really changed.
+        let mut canary = None;
         for node in nodes {
             let fits = |batch: &Vec<&Node>| batch[0].pool == node.pool && batch.len() < node.max_unavailable as usize;
+            let canary_is_past = canary.is_some_and(|canary| canary < batches.len());
             match batches.last_mut() {
-                Some(batch) if !node.is_control_plane() && workers > 1 && fits(batch) => batch.push(node),
+                Some(batch) if !node.is_control_plane() && canary_is_past && fits(batch) => batch.push(node),
                 _ => batches.push(vec![node]),
             }
-            workers += usize::from(!node.is_control_plane());
+            if !node.is_control_plane() && self.disturbs_node(node) {
+                canary.get_or_insert(batches.len());
+            }
         }
         batches
     }
@@ -195,15 +222,19 @@ impl Roll<'_> {
             last = self.hook(Some(node), HookPoint::BeforeReboot, last);
             last = Some(self.reboot(node, last));
         }
-        if node.reboot != Reboot::NotWanted {
+        self.reopen(node, node.reboot != Reboot::NotWanted, drains, last)
+    }
+
+    fn reopen(&mut self, node: &Node, rebooted: bool, drained: bool, mut last: Option<StepId>) -> Option<StepId> {
+        if rebooted {
             last = self.hook(Some(node), HookPoint::AfterReboot, last);
         }
         last = Some(self.graph.on(node, Action::AwaitReady, last));
         last = self.hook(Some(node), HookPoint::AfterStart, last);
-        if drains || node.registration.as_ref().is_some_and(|registration| registration.cordoned_by_skeg) {
+        if drained || node.is_cordoned_by_skeg() {
             last = Some(self.graph.on(node, Action::Uncordon, last));
         }
-        if node.reboot != Reboot::NotWanted {
+        if rebooted {
             last = Some(self.graph.on(node, Action::CloseReboot, last));
         }
         last
@@ -237,6 +268,5 @@ impl Roll<'_> {
 }
 
 fn is_half_done(node: &Node) -> bool {
-    node.reboot == Reboot::Happened
-        || node.registration.as_ref().is_some_and(|registration| registration.cordoned_by_skeg)
+    node.reboot == Reboot::Happened || node.is_cordoned_by_skeg()
 }

@@ -185,6 +185,10 @@ impl Node {
         self.host().is_some_and(|host| host.etcd_data)
     }
 
+    pub(crate) fn is_cordoned_by_skeg(&self) -> bool {
+        self.registration.as_ref().is_some_and(|registration| registration.cordoned_by_skeg)
+    }
+
     pub(crate) fn is_control_plane(&self) -> bool {
         self.role == Role::ControlPlane
     }
