@@ -1,6 +1,7 @@
 //! Providers make, list, power and destroy machines, and say how to reach them. They know nothing of Kubernetes.
 
 pub mod local;
+pub mod ssh;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

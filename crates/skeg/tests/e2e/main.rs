@@ -3,3 +3,4 @@
 mod agent;
 pub mod lab;
 mod lab_hosts;
+mod reaching;
