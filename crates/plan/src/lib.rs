@@ -16,7 +16,8 @@ mod world;
 pub use blocker::Blocker;
 pub use course::{Course, Versions, course};
 pub use quorum::Guard;
-pub use step::{Action, Change, Disturbance, HookPoint, Phase, Plan, Step, StepId};
+pub use skeg_spec::Phase;
+pub use step::{Action, Change, Disturbance, HookPoint, Plan, Step, StepId};
 pub use world::*;
 
 use graph::Graph;

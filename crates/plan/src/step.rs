@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use skeg_spec::Component;
+use skeg_spec::{Component, Phase};
 
 use crate::{Blocker, Guard, Level};
 
@@ -115,14 +115,6 @@ pub enum Change {
     Repair,
     Reconfigure,
     From(Level),
-}
-
-/// Early objects are applied before nodes change, late ones after.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Phase {
-    Early,
-    Late,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

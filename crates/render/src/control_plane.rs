@@ -32,6 +32,7 @@ pub(crate) fn api_server(mut service: Builder) -> Result<Service> {
     service.flag("authorization-mode", "Node,RBAC");
     credentials(&mut service);
     storage(&mut service)?;
+    crate::security::secure(&mut service)?;
     common_flags(&mut service);
     let flags = &mut service.flags;
     if flags.contains_key("authorization-config") {

@@ -10,6 +10,7 @@ mod etcd;
 mod kubelet;
 mod member;
 pub mod objects;
+mod security;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -72,6 +73,7 @@ pub fn components(spec: &Spec, role: Role) -> impl Iterator<Item = Component> {
     Component::ALL.into_iter().filter(move |component| match component {
         Component::Etcd => role == Role::ControlPlane && spec.control_plane.external_etcd.is_none(),
         Component::ApiServer | Component::ControllerManager | Component::Scheduler => role == Role::ControlPlane,
+        Component::KubeProxy => spec.network.runs_kube_proxy(),
         _ => true,
     })
 }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Components, ControlPlane, Network, Provider, Span, VersionRequest, WorkerPool, is_default};
+use crate::{
+    Addon, Arch, Components, ControlPlane, Network, Provider, Security, Span, VersionRequest, WorkerPool, is_default,
+};
 
 pub const API_VERSION: &str = "skeg.dev/v1alpha1";
 pub const KIND: &str = "Cluster";
@@ -97,6 +99,11 @@ pub struct Spec {
     pub upgrade: Upgrade,
     #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
+    #[serde(skip_serializing_if = "is_default")]
+    pub security: Security,
+    /// Objects to keep in the cluster, applied in this order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub addons: Vec<Addon>,
 }
 
 impl Spec {

@@ -1,5 +1,6 @@
 //! The cluster file: its types, reading, checking and schema.
 
+mod addons;
 mod check;
 mod cluster;
 mod components;
@@ -12,11 +13,13 @@ mod provider;
 mod read;
 mod report;
 mod schema;
+mod security;
 mod span;
 mod starter;
 mod syntax;
 mod version;
 
+pub use addons::*;
 pub use cluster::*;
 pub use components::*;
 pub use invalid::{Invalid, Problem};
@@ -26,6 +29,7 @@ pub use pool::*;
 pub use provider::*;
 pub use read::{load, parse};
 pub use schema::{crd, schema};
+pub use security::*;
 pub use span::*;
 pub use starter::starter;
 pub use version::*;

@@ -24,6 +24,12 @@ pub struct Network {
     /// The MTU of pods. Default: the node's link, less the tunnel's header where there is one.
     #[serde(skip_serializing_if = "is_default")]
     pub mtu: Option<u32>,
+    /// What gives pods their network.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plugin: Plugin,
+    /// Whether nodes run kube-proxy. Default: `true`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kube_proxy: Option<bool>,
 }
 
 impl Default for Network {
@@ -34,6 +40,34 @@ impl Default for Network {
             dns_domain: "cluster.local".into(),
             encapsulation: Encapsulation::Auto,
             mtu: None,
+            plugin: Plugin::Builtin,
+            kube_proxy: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Plugin {
+    #[default]
+    Builtin,
+    Flannel,
+    Calico,
+    Cilium,
+    None,
+}
+
+impl Plugin {
+    /// Those that skeg installs as add-ons.
+    pub const ADDONS: [Self; 3] = [Self::Flannel, Self::Calico, Self::Cilium];
+
+    /// The name of its add-on.
+    pub fn addon(self) -> Option<&'static str> {
+        match self {
+            Self::Flannel => Some("flannel"),
+            Self::Calico => Some("calico"),
+            Self::Cilium => Some("cilium"),
+            Self::Builtin | Self::None => None,
         }
     }
 }
@@ -59,6 +93,10 @@ impl Family {
 }
 
 impl Network {
+    pub fn runs_kube_proxy(&self) -> bool {
+        self.kube_proxy != Some(false)
+    }
+
     /// The cluster's address families, the primary one first.
     pub fn families(&self) -> Vec<Family> {
         let given = if self.pods.is_empty() { &self.services } else { &self.pods };

@@ -1,5 +1,6 @@
 //! What a cluster must satisfy beyond its types. Nothing here reads a file or the network.
 
+mod addons;
 mod addresses;
 mod components;
 mod hosts;
@@ -8,6 +9,7 @@ mod local;
 mod network;
 mod pools;
 mod reserved;
+mod security;
 mod settings;
 mod text;
 mod urls;
@@ -36,6 +38,8 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     local::check(spec, report);
     components::check(spec, report);
     urls::check(spec, report);
+    security::check(spec, report);
+    addons::check(spec, report);
     let ranges = network::check(spec, report);
     addresses::check(spec, ranges.as_ref(), report);
 }

@@ -8,7 +8,7 @@ use crate::invalid::quoted;
 use crate::report::Report;
 
 /// Fields that may hold lines and tabs, because they end up in a file or an argument of their own.
-const FREE_TEXT: [&str; 5] = ["annotations", "command", "config", "content", "corefile"];
+const FREE_TEXT: [&str; 7] = ["annotations", "command", "config", "content", "corefile", "merge", "values"];
 /// Mappings whose keys are the user's, and so are no names of fields.
 const USERS_KEYS: [&str; 3] = ["env", "flags", "labels"];
 

@@ -37,7 +37,7 @@ pub fn check(spec: &Spec, report: &mut Report) {
     }
 }
 
-fn check_url(url: &str, schemes: &[&str], field: &Field, report: &mut Report) {
+pub fn check_url(url: &str, schemes: &[&str], field: &Field, report: &mut Report) {
     if url.contains('@') {
         let hint = "the cluster file holds no secret; take out what stands before the `@`";
         report.value(field, "the URL holds a user name or password", hint);

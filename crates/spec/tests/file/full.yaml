@@ -91,3 +91,17 @@ spec:
     beforeReboot: [{command: [sync]}]
     afterReboot: [{command: [sh, -c, "mount -a\nsync"]}]
     afterStart: [{command: [systemctl, start, app]}]
+  security:
+    podSecurity: {enforce: baseline, warn: restricted, audit: restricted, exemptNamespaces: [storage]}
+    oidc: {issuerURL: "https://id.example.com", clientID: kubernetes, caFile: oidc-ca.crt, prefix: "sso:"}
+  addons:
+    - {name: cert-manager, version: 1.21.1, phase: early}
+    - {name: base, manifests: [base], urls: ["https://example.com/base.yaml"], wait: false}
+    - {name: overlay, kustomize: overlay, patches: [{kind: Job, name: seed, omit: true}], images: {"a:1": "b:1"}}
+    - name: app
+      namespace: app
+      chart: {repository: "oci://example.com/charts", name: app, version: 1.2.3, apiVersions: [example.com/v1]}
+      valuesFiles: [app.yaml]
+      values: {replicas: 2}
+      secretValues: {auth.password: keys/app}
+      patches: [{kind: Deployment, merge: {spec: {replicas: null}}}]

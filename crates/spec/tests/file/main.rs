@@ -1,5 +1,6 @@
 //! The cluster file, through the crate's public functions.
 
+mod addons;
 mod documents;
 mod problems;
 mod reading;
