@@ -1,1 +1,124 @@
-//! Observes, plans and executes.
+//! Observes, plans and executes. Every command that changes a cluster is this one loop with a different intent.
+
+mod commands;
+mod control_plane;
+mod converge;
+mod etcd;
+mod events;
+mod execute;
+mod intent;
+mod machines;
+mod node_object;
+mod record;
+mod releases;
+mod run;
+mod survey;
+mod verify;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use skeg_artifacts::Artifacts;
+use skeg_spec::Source;
+use skeg_state::{Folders, Location, Store};
+
+pub use commands::{ComponentStatus, Listing, NodeStatus, RebootChoice, Status};
+pub use converge::Outcome;
+pub use events::{Event, Proposal, Ui};
+pub use run::Subject;
+
+pub struct Engine {
+    store: Store,
+    folders: Folders,
+    artifacts: Artifacts,
+    ui: Arc<dyn Ui>,
+    options: Options,
+}
+
+/// The choices of one command, as opposed to those of the file.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// What the lock and the history say was run.
+    pub command: String,
+    /// The source of a cluster that neither names nor has one.
+    pub default_source: Option<Source>,
+    /// How long any one wait may take.
+    pub timeout: Duration,
+    pub delete_local_volumes: bool,
+    pub ignore_budgets: bool,
+    pub ignore_removed_apis: bool,
+    /// Take the source's present builds instead of the recorded digests.
+    pub repin: bool,
+}
+
+/// A mistake in the file or on the command line, rather than a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
+/// Returns early with a [`BadInput`].
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::BadInput(format!($($message)*)).into()) };
+}
+pub(crate) use refuse;
+
+impl Engine {
+    pub async fn open(folders: Folders, state: &Location, ui: Arc<dyn Ui>, options: Options) -> Result<Self> {
+        let listener = ui.clone();
+        let artifacts =
+            Artifacts::new(folders.cache.clone(), Arc::new(move |progress| listener.event(Event::Download(progress))));
+        Ok(Self { store: Store::open(state).await?, folders, artifacts, ui, options })
+    }
+
+    fn notice(&self, text: impl Into<String>) {
+        self.ui.event(Event::Notice(text.into()));
+    }
+
+    /// Reports `work` as one step.
+    async fn step<T>(
+        &self,
+        node: Option<&str>,
+        what: impl ToString,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (node, what) = (node.map(str::to_owned), what.to_string());
+        self.ui.event(Event::Started { node: node.clone(), what: what.clone() });
+        let outcome = work.await;
+        let place = node.as_ref().map_or_else(String::new, |node| format!("{node}: "));
+        let context = format!("{place}cannot {what}");
+        self.ui.event(Event::Finished { node, what, failed: outcome.is_err() });
+        outcome.map_err(|error| error.context(context))
+    }
+}
+
+/// The values of `results`, or one error that tells of every failure.
+fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    results.into_iter().for_each(|result| result.map_or_else(|error| errors.push(error), |value| values.push(value)));
+    match errors.len() {
+        0 => Ok(values),
+        1 => Err(errors.remove(0)),
+        _ => anyhow::bail!(errors.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("\n")),
+    }
+}
+
+/// Tries `attempt` until it succeeds, and gives its last error at the deadline.
+async fn retry<T, F: Future<Output = Result<T>>>(
+    deadline: Duration,
+    pause: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let mut last = anyhow::anyhow!("no answer");
+    let trying = async {
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => last = error,
+            }
+            tokio::time::sleep(pause).await;
+        }
+    };
+    let outcome = tokio::time::timeout(deadline, trying).await;
+    outcome.map_err(|_| last.context(format!("gave up after {} s", deadline.as_secs())))
+}

@@ -17,12 +17,20 @@ use skeg_spec::{Host, Mount, PortMapping};
 pub struct Machine {
     /// The node's name. For a host that was never reached, its address.
     pub name: String,
+    pub cluster_id: String,
     /// How to reach an existing host.
     pub host: Option<Host>,
     /// The addresses that a machine made by skeg gets, one for each family.
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<PortMapping>,
     pub mounts: Vec<Mount>,
+}
+
+impl Machine {
+    /// A host that is not known to be a node yet.
+    pub fn for_host(host: &Host) -> Self {
+        Self { name: host.address.clone(), host: Some(host.clone()), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +64,9 @@ pub trait Provider: Send + Sync {
 
     /// The power of each of `machines`, by name. Borrowed hosts count as on.
     async fn list(&self, machines: &[Machine]) -> Result<BTreeMap<String, Power>>;
+
+    /// Offers an `nft` program, for a provider that writes firewall rules on this machine.
+    fn offer_nft(&self, _nft: Cached) {}
 
     /// Makes the machine if need be and turns it on. Returns once it can be reached.
     async fn start(&self, machine: &Machine) -> Result<()>;

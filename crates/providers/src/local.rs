@@ -7,6 +7,7 @@ mod site;
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,19 +26,14 @@ const GREETING_DEADLINE: Duration = Duration::from_secs(30);
 pub struct LocalProvider {
     site: Site,
     skeg: Cached,
-    nft: Option<Cached>,
+    nft: OnceLock<Cached>,
     helper: Helper,
 }
 
 impl LocalProvider {
     /// `skeg` is the program that nodes boot. Nothing is started until it is needed.
     pub fn new(site: Site, skeg: Cached) -> Self {
-        Self { site, skeg, nft: None, helper: Helper::default() }
-    }
-
-    /// Writes the host's firewall rules with this program, so that the host needs no `nft` of its own.
-    pub fn with_nft(self, nft: Cached) -> Self {
-        Self { nft: Some(nft), ..self }
+        Self { site, skeg, nft: OnceLock::new(), helper: Helper::default() }
     }
 
     async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
@@ -89,9 +85,13 @@ impl Provider for LocalProvider {
         Ok(machines.iter().map(|machine| (machine.name.clone(), power(machine))).collect())
     }
 
+    fn offer_nft(&self, nft: Cached) {
+        _ = self.nft.set(nft);
+    }
+
     async fn start(&self, machine: &Machine) -> Result<()> {
         let Machine { name, addresses, ports, mounts, .. } = machine.clone();
-        let (skeg, nft) = ((&self.skeg).into(), self.nft.as_ref().map(Into::into));
+        let (skeg, nft) = ((&self.skeg).into(), self.nft.get().map(Into::into));
         self.call(calls::Start { name, addresses, ports, mounts, skeg, nft }).await
     }
 
@@ -128,7 +128,7 @@ impl Provider for LocalProvider {
     }
 
     async fn prune(&self, _: &Connection, mut keep: Vec<String>) -> Result<()> {
-        keep.extend(self.nft.iter().chain([&self.skeg]).map(|cached| cached.program.folder()));
+        keep.extend(self.nft.get().into_iter().chain([&self.skeg]).map(|cached| cached.program.folder()));
         self.call(calls::Prune { keep }).await
     }
 }

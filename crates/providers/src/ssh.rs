@@ -29,7 +29,6 @@ const LOGINS_THROUGH_JUMP_HOSTS: usize = 8;
 
 pub struct SshProvider {
     settings: Ssh,
-    cluster_id: String,
     artifacts: Artifacts,
     node_binaries: BTreeMap<Arch, PathBuf>,
     programs: tokio::sync::Mutex<BTreeMap<Platform, Cached>>,
@@ -41,15 +40,9 @@ pub struct SshProvider {
 }
 
 impl SshProvider {
-    pub fn new(
-        settings: Ssh,
-        cluster_id: String,
-        artifacts: Artifacts,
-        node_binaries: BTreeMap<Arch, PathBuf>,
-    ) -> Self {
+    pub fn new(settings: Ssh, artifacts: Artifacts, node_binaries: BTreeMap<Arch, PathBuf>) -> Self {
         Self {
             settings,
-            cluster_id,
             artifacts,
             node_binaries,
             programs: Default::default(),
@@ -135,7 +128,7 @@ impl Provider for SshProvider {
     }
 
     async fn destroy(&self, machine: &Machine, connection: Option<&Connection>) -> Result<()> {
-        required(connection, "reset", machine)?.call(calls::Reset { cluster_id: self.cluster_id.clone() }).await
+        required(connection, "reset", machine)?.call(calls::Reset { cluster_id: machine.cluster_id.clone() }).await
     }
 
     async fn release(&self) -> Result<()> {

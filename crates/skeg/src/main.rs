@@ -1,12 +1,44 @@
 //! The `skeg` command.
 
+mod arguments;
+mod chart;
+mod commands;
 mod internal;
+mod show;
+mod terminal;
 
 use std::process::ExitCode;
+
+use clap::Parser;
+
+const FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const CHANGES_PENDING: u8 = 3;
 
 fn main() -> ExitCode {
     skeg_pki::install_tls_provider();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let words: Option<Vec<_>> = arguments.iter().map(|argument| argument.to_str()).collect();
-    words.and_then(|words| internal::dispatch(&words)).unwrap_or(ExitCode::from(2))
+    if let Some(code) = words.and_then(|words| internal::dispatch(&words)) {
+        return code;
+    }
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(arguments::Arguments::parse()));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| ExitCode::from(report(&error)))
+}
+
+fn report(error: &anyhow::Error) -> u8 {
+    if let Some(invalid) = error.downcast_ref::<skeg_spec::Invalid>() {
+        eprintln!("{invalid}");
+        return BAD_INPUT;
+    }
+    // The reader of our output has seen enough, as with `| head`.
+    if error.is::<show::OutputClosed>() {
+        return 0;
+    }
+    eprintln!("error: {error:#}");
+    if error.is::<skeg_engine::BadInput>() { BAD_INPUT } else { FAILED }
 }

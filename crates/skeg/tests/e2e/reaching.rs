@@ -34,7 +34,7 @@ fn machine(address: &str) -> Machine {
 impl Client {
     fn new(settings: Ssh) -> Self {
         let artifacts = Artifacts::new(std::env::var_os("SKEG_CACHE").unwrap().into(), Arc::new(|_| {}));
-        let provider = SshProvider::new(settings, "id".into(), artifacts, [(Arch::NATIVE, lab::SKEG.into())].into());
+        let provider = SshProvider::new(settings, artifacts, [(Arch::NATIVE, lab::SKEG.into())].into());
         Self { provider, runtime: Runtime::new().unwrap() }
     }
 

@@ -1,0 +1,141 @@
+//! What a cluster is like now.
+
+use anyhow::Result;
+use futures::future::join_all;
+use serde::Serialize;
+use skeg_plan::{EtcdMember, Health, Level};
+use skeg_render::Member;
+use skeg_spec::{Component, Role, Version};
+
+use crate::Engine;
+use crate::machines::Sight;
+use crate::record::Record;
+use crate::run::Subject;
+use crate::survey::{Survey, health, level};
+
+/// What the state alone says of a cluster.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    pub name: String,
+    pub provider: &'static str,
+    pub version: Version,
+    pub control_planes: usize,
+    pub workers: usize,
+    pub endpoint: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    #[serde(flatten)]
+    pub cluster: Listing,
+    /// `healthy`, `degraded`, `down` (no API server answers) or `stopped`.
+    pub state: &'static str,
+    pub nodes: Vec<NodeStatus>,
+    pub etcd: Vec<EtcdMember>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: String,
+    pub role: Role,
+    pub pool: String,
+    pub addresses: Vec<std::net::IpAddr>,
+    /// `ready`, `not ready`, `stopped`, `absent` or `unreachable`.
+    pub state: &'static str,
+    pub problem: Option<String>,
+    pub cordoned: bool,
+    pub reboot_wanted: bool,
+    pub components: Vec<ComponentStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ComponentStatus {
+    pub name: Component,
+    #[serde(flatten)]
+    pub level: Level,
+    pub health: Health,
+    pub restarts: u32,
+}
+
+fn listing(record: &Record) -> Listing {
+    let control_planes = record.control_planes().count();
+    Listing {
+        name: record.name().into(),
+        provider: record.spec().provider.name(),
+        version: record.settled.unwrap_or(record.version),
+        control_planes,
+        workers: record.members.len() - control_planes,
+        endpoint: record.endpoint().ok(),
+    }
+}
+
+impl Engine {
+    /// Asks no machine. A record that cannot be read is reported, and hides no other.
+    pub async fn list(&self) -> Result<Vec<Listing>> {
+        let names = self.store.names().await?;
+        let records = names.iter().zip(join_all(names.iter().map(|name| self.read(name))).await);
+        let readable = records
+            .filter_map(|(name, record)| record.map_err(|error| self.notice(format!("`{name}`: {error:#}"))).ok()?);
+        Ok(readable.map(|record| listing(&record)).collect())
+    }
+
+    pub async fn last_applied(&self, name: &str) -> Result<Option<skeg_spec::Cluster>> {
+        Ok(self.read(name).await?.map(|record| record.cluster))
+    }
+
+    pub async fn status(&self, name: &str) -> Result<Status> {
+        let (run, opening) = self.look(Subject::Name(name)).await?;
+        let survey = Survey::take(&run, opening).await?;
+        let nodes: Vec<_> = survey.record.members.iter().map(|member| node_status(&survey, member)).collect();
+        let is_well = |node: &NodeStatus| {
+            node.state == "ready" && node.components.iter().all(|component| component.health == Health::Healthy)
+        };
+        let state = match &survey.view.nodes {
+            _ if nodes.iter().all(|node| node.state == "stopped") => "stopped",
+            None => "down",
+            Some(_) if nodes.iter().all(is_well) && survey.roster.outsiders.is_empty() => "healthy",
+            Some(_) => "degraded",
+        };
+        Ok(Status { cluster: listing(&survey.record), state, nodes, etcd: survey.view.etcd.unwrap_or_default() })
+    }
+}
+
+fn node_status(survey: &Survey, member: &Member) -> NodeStatus {
+    let (sight, object) = (&survey.roster.sights[&member.name], survey.view.node(&member.name));
+    let services = sight
+        .observation()
+        .into_iter()
+        .flat_map(|seen| seen.services.iter().map(|service| (service, seen.facts.clock)));
+    let components: Vec<_> = services
+        .map(|((&name, state), clock)| ComponentStatus {
+            name,
+            level: level(state),
+            health: health(state, clock),
+            restarts: state.restarts,
+        })
+        .collect();
+    let (state, problem) = match (sight, object.map(|object| object.readiness())) {
+        (Sight::Absent, _) => ("absent", None),
+        (Sight::Off, _) => ("stopped", None),
+        (Sight::Unusable(why), _) => ("unreachable", Some(why.clone())),
+        _ if !components.is_empty() && components.iter().all(|component| component.health == Health::Stopped) => {
+            ("stopped", None)
+        }
+        (_, Some(Ok(()))) => ("ready", None),
+        (_, readiness) => ("not ready", readiness.and_then(Result::err)),
+    };
+    NodeStatus {
+        name: member.name.clone(),
+        role: member.role,
+        pool: member.pool.clone(),
+        addresses: member.bare_addresses(),
+        state,
+        problem,
+        cordoned: object.is_some_and(|object| object.spec.unschedulable),
+        reboot_wanted: sight.observation().is_some_and(|seen| seen.facts.reboot_wanted),
+        components,
+    }
+}

@@ -1,0 +1,208 @@
+//! The loop: observe, plan, ask, execute, until nothing is left to do.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use futures::future::{join_all, try_join_all};
+use serde::Serialize;
+use skeg_plan::{Action, Change, Disturbance, Step};
+use skeg_spec::{Component, Role, Version};
+
+use crate::execute::{Executor, release_leases};
+use crate::releases::Fetch;
+use crate::run::{Opening, Run, known_machines};
+use crate::survey::Survey;
+use crate::{Event, Proposal, verify};
+
+/// Powering on, starting, mending and tidying up may each need a look of their own; each minor needs one more.
+const SPARE_ROUNDS: usize = 8;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub cluster: String,
+    pub changed: bool,
+    pub version: Version,
+    /// The minor that the control plane emulates, during a trial.
+    pub trial_from: Option<u32>,
+    pub nodes: usize,
+    pub endpoint: String,
+    pub context: String,
+    pub kubeconfig: std::path::PathBuf,
+}
+
+fn is_power(step: &Step) -> bool {
+    matches!(step.action, Action::Make | Action::PowerOn)
+}
+
+impl Run<'_> {
+    pub async fn converge(&self, mut opening: Opening) -> Result<Outcome> {
+        let (mut approved, mut rounds, mut allowed) = (BTreeMap::new(), 0, SPARE_ROUNDS);
+        let (mut show_plan, mut powered_on) = (true, false);
+        loop {
+            let mut survey = Survey::take(self, opening).await?;
+            let proposal = survey.propose(self, Fetch::Yes).await?;
+            if !proposal.has_changes() {
+                return self.finish(&survey, &proposal, rounds > 0, powered_on).await;
+            }
+            allowed = allowed.max(SPARE_ROUNDS + 2 * proposal.later_minors.len());
+            rounds += 1;
+            ensure!(rounds <= allowed, "the cluster does not settle; still to do: {}", summary(&proposal));
+            if show_plan {
+                self.engine.ui.event(Event::Planned(&proposal));
+            }
+            self.approve(&survey, &proposal, &mut approved)?;
+            let steps = &proposal.plan.steps;
+            let founding = steps.iter().any(|step| matches!(step.action, Action::FoundEtcd { .. }));
+            if founding {
+                let founders =
+                    survey.record.control_planes().filter(|member| survey.roster.staying.contains(&member.name));
+                survey.record.founders = founders.map(|member| member.name.clone()).collect();
+            }
+            self.commit(&survey).await?;
+            self.announce(summary(&proposal)).await?;
+
+            // What is rendered for a machine depends on its facts, so new machines are looked at before all else.
+            let powers = steps.iter().any(is_power);
+            Executor::new(self, &survey).execute(&proposal.plan, |step| !powers || is_power(step)).await?;
+            show_plan = !steps.iter().any(|step| step.action == Action::Make);
+            powered_on |= steps.iter().any(|step| step.action == Action::PowerOn);
+            opening = self.look_again().await?;
+        }
+    }
+
+    async fn look_again(&self) -> Result<Opening> {
+        let record = self.saved().await?;
+        Ok(Opening { sights: self.machines.look(&known_machines(&record)).await?, record })
+    }
+
+    /// Asks before anything drains or destroys more than has been agreed to.
+    fn approve(
+        &self,
+        survey: &Survey,
+        proposal: &Proposal,
+        approved: &mut BTreeMap<String, Disturbance>,
+    ) -> Result<()> {
+        let mut asked = proposal.disturbances();
+        if !proposal.later_minors.is_empty() && survey.roster.staying.len() > 1 {
+            for node in &survey.roster.staying {
+                asked
+                    .entry(node)
+                    .and_modify(|worst| *worst = Disturbance::Drain.max(*worst))
+                    .or_insert(Disturbance::Drain);
+            }
+        }
+        asked.retain(|node, worst| {
+            *worst >= Disturbance::Drain && approved.get(*node).is_none_or(|agreed| agreed < worst)
+        });
+        if let Some(worst) = asked.values().max() {
+            let names: Vec<_> =
+                asked.keys().map(|node| if node.is_empty() { "an etcd member" } else { node }).collect();
+            self.engine.ui.confirm(&format!("this disturbs {}, at worst by: {worst}", names.join(", ")))?;
+            approved.extend(asked.into_iter().map(|(node, worst)| (node.to_owned(), worst)));
+        }
+        Ok(())
+    }
+
+    /// Writes the intent down before anything acts on it.
+    async fn commit(&self, survey: &Survey) -> Result<()> {
+        self.save(&survey.record).await?;
+        let keepers = survey
+            .working()
+            .filter(|(member, seen)| member.role == Role::ControlPlane && seen.observation.identity.is_some());
+        let keepers: Vec<_> =
+            keepers.map(|(member, seen)| (survey.record.machine(member), seen.observation.record_serial)).collect();
+        try_join_all(keepers.iter().map(|(machine, has)| self.entrust(machine, *has))).await.map(drop)
+    }
+
+    async fn finish(&self, survey: &Survey, proposal: &Proposal, changed: bool, powered_on: bool) -> Result<Outcome> {
+        let blockers: Vec<_> = proposal.plan.blockers.iter().map(ToString::to_string).collect();
+        // A file that was refused whole is not the cluster's file.
+        if survey.view.nodes.is_none() || (!changed && !blockers.is_empty()) {
+            bail!(if blockers.is_empty() { "no API server answers".into() } else { blockers.join("\n") });
+        }
+        self.commit(survey).await?;
+        if powered_on {
+            let api = survey.control_plane.api();
+            for (_, seen) in survey.working().filter(|(member, _)| member.role == Role::ControlPlane) {
+                let started = |component| {
+                    seen.observation.services.get(&component).and_then(|state| state.started).unwrap_or_default()
+                };
+                release_leases(&api, &seen.observation.facts.hostname, started).await?;
+            }
+        }
+        let verifying = verify::verify(self, survey);
+        if changed {
+            self.engine.step(None, "check nodes and DNS", verifying).await?
+        } else {
+            verifying.await?
+        }
+        self.settle(survey).await?;
+        self.update(|record| record.rolling_back = false).await?;
+        let record = self.saved().await?;
+        let (context, kubeconfig) = crate::commands::merge_kubeconfig(&record).await?;
+        ensure!(blockers.is_empty(), "{}", blockers.join("\n"));
+        let (level, nodes) = (survey.stage.control_plane, record.members.len());
+        let (cluster, endpoint) = (record.name().into(), record.endpoint()?);
+        Ok(Outcome {
+            cluster,
+            changed,
+            version: level.version,
+            trial_from: level.emulates,
+            nodes,
+            endpoint,
+            context,
+            kubeconfig,
+        })
+    }
+
+    /// Notes the version that every node now runs, and drops the programs of all but it and the one before.
+    async fn settle(&self, survey: &Survey) -> Result<()> {
+        let (version, before) = (survey.stage.nodes, survey.record.settled);
+        let kubelets = || survey.working().filter_map(|(_, seen)| seen.observation.services.get(&Component::Kubelet));
+        if before == Some(version) || kubelets().any(|kubelet| kubelet.version != version) {
+            return Ok(());
+        }
+        self.update(|record| (record.previous, record.settled) = (before, Some(version))).await?;
+        let kept = survey
+            .record
+            .releases
+            .iter()
+            .filter(|release| release.kubernetes >= version || Some(release.kubernetes) == before);
+        let keep: Vec<_> = kept.flat_map(|release| release.programs.values().map(|program| program.folder())).collect();
+        let prune = async |member| {
+            self.machines
+                .provider
+                .prune(&self.machines.connect(&survey.record.machine(member)).await?, keep.clone())
+                .await
+        };
+        let pruned = join_all(survey.working().filter(|_| before.is_some()).map(|(member, _)| prune(member))).await;
+        if let Err(error) = crate::gather(pruned) {
+            self.engine.notice(format!("old programs were not all removed: {error:#}"));
+        }
+        Ok(())
+    }
+}
+
+/// A plan in one line, for the history.
+fn summary(proposal: &Proposal) -> String {
+    use Action::*;
+    let mut counts: Vec<(String, usize)> = Vec::new();
+    let headlines = proposal.plan.steps.iter().filter_map(|step| match step.action {
+        Converge { component: Component::Kubelet, change: Change::Install, .. } => Some("add a node".into()),
+        Converge { change: Change::Install, .. } | Make | Claim | Stage { .. } | AwaitReady | Hook { .. } => None,
+        Rehearse | AddLearner | Promote | YieldLeadership | Stop { .. } | Drain | Uncordon | Destroy => None,
+        action => (!action.is_bookkeeping()).then(|| action.to_string()),
+    });
+    for headline in headlines {
+        match counts.iter_mut().find(|(known, _)| *known == headline) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((headline, 1)),
+        }
+    }
+    counts
+        .iter()
+        .map(|(what, count)| if *count > 1 { format!("{what} ({count})") } else { what.clone() })
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,150 @@
+//! What is kept of a cluster: only what cannot be observed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use skeg_pki::{Keys, Secret};
+use skeg_protocol::{HostSettings, Release, ports};
+use skeg_providers::Machine;
+use skeg_providers::local::Site;
+use skeg_render::Member;
+use skeg_spec::{Cluster, Role, Source, Spec, Version};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    format: u32,
+    /// Grows with every change. Control planes hold a copy, and the highest serial wins.
+    pub serial: u64,
+    pub id: String,
+    /// The file as last applied.
+    pub cluster: Cluster,
+    /// The content of the files that it refers to.
+    pub inputs: BTreeMap<PathBuf, Secret>,
+    /// The digests of its image archives.
+    pub images: BTreeMap<PathBuf, String>,
+    pub keys: Keys,
+    pub site: Option<Site>,
+    pub members: Vec<Member>,
+    /// Never shrinks, so that removing a control plane restarts no other.
+    pub api_names: BTreeSet<String>,
+    pub founders: Vec<String>,
+    pub founded: bool,
+    pub source: Option<Source>,
+    /// The file's version, resolved.
+    pub version: Version,
+    /// The version that every reachable node last ran, and the one before it.
+    pub settled: Option<Version>,
+    pub previous: Option<Version>,
+    pub releases: Vec<Release>,
+    pub roll_open: bool,
+    /// Whether `version` was set by a rollback that has not finished.
+    pub rolling_back: bool,
+    /// The nodes that are to be rebooted, each with the boot that must end.
+    pub reboots: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self {
+            format: FORMAT,
+            serial: 0,
+            id: skeg_pki::random_hex::<16>()?,
+            cluster: cluster.clone(),
+            inputs: BTreeMap::new(),
+            images: BTreeMap::new(),
+            keys: Keys::generate()?,
+            site: None,
+            members: Vec::new(),
+            api_names: BTreeSet::new(),
+            founders: Vec::new(),
+            founded: false,
+            source: None,
+            version: skeg_spec::DEFAULT_VERSION,
+            settled: None,
+            previous: None,
+            releases: Vec::new(),
+            roll_open: false,
+            rolling_back: false,
+            reboots: BTreeMap::new(),
+        })
+    }
+
+    pub fn parse(document: serde_json::Value) -> Result<Self> {
+        let format = document["format"].as_u64().context("the cluster's record has no format version")?;
+        ensure!(format <= FORMAT.into(), "the cluster's record has format {format}, which needs a newer skeg");
+        serde_json::from_value(document).context("cannot read the cluster's record")
+    }
+
+    pub fn name(&self) -> &str {
+        &self.cluster.metadata.name
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.cluster.spec
+    }
+
+    pub fn member(&self, name: &str) -> Result<&Member> {
+        let names = || self.members.iter().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
+        let unknown = || crate::BadInput(format!("`{}` has no node `{name}`; it has {}", self.name(), names()));
+        Ok(self.members.iter().find(|member| member.name == name).ok_or_else(unknown)?)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.role == Role::ControlPlane)
+    }
+
+    /// A local cluster always has one, so that its address outlives any one node.
+    pub fn virtual_ip(&self) -> Option<IpAddr> {
+        self.spec().control_plane.virtual_ip.or(self.site.as_ref().map(Site::virtual_ip))
+    }
+
+    /// The API's URL for people.
+    pub fn endpoint(&self) -> Result<String> {
+        let first = || {
+            let member = self.control_planes().next()?;
+            let as_reached =
+                member.host.as_ref().map(|host| &host.address).filter(|address| address.contains(['.', ':']));
+            Some((as_reached.cloned().unwrap_or_else(|| member.address().to_string()), ports::API))
+        };
+        let virtual_ip = self.virtual_ip().map(|address| (address.to_string(), ports::API));
+        let endpoint = virtual_ip.or_else(|| self.spec().control_plane.endpoint_parts()).or_else(first);
+        let (host, port) = endpoint.context("the cluster has no control plane yet")?;
+        Ok(match host.parse() {
+            Ok(address) => format!("https://{}", SocketAddr::new(address, port)),
+            Err(_) => format!("https://{host}:{port}"),
+        })
+    }
+
+    pub fn machine(&self, member: &Member) -> Machine {
+        let pool = member.pool(self.spec());
+        let is_first = member.name == self.local_name(&member.pool, 1);
+        Machine {
+            name: member.name.clone(),
+            cluster_id: self.id.clone(),
+            host: member.host.clone(),
+            addresses: member.bare_addresses(),
+            ports: pool.filter(|_| is_first).map_or_else(Vec::new, |pool| pool.ports.to_vec()),
+            mounts: pool.map_or_else(Vec::new, |pool| pool.mounts.to_vec()),
+        }
+    }
+
+    pub fn local_name(&self, pool: &str, number: u32) -> String {
+        format!("{}-{pool}-{number}", self.name())
+    }
+
+    pub fn host_settings(&self, role: Role) -> HostSettings {
+        let network = &self.spec().network;
+        HostSettings { role, pods: network.pod_ranges(), services: network.service_ranges() }
+    }
+
+    pub fn renderer(&self) -> skeg_render::Cluster<'_> {
+        let Self { id, keys, members, api_names, inputs, .. } = self;
+        skeg_render::Cluster { id, spec: self.spec(), keys, members, virtual_ip: self.virtual_ip(), api_names, inputs }
+    }
+}

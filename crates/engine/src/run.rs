@@ -1,0 +1,248 @@
+//! One command's hold on a cluster: its record, its lock and its machines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use futures::future::join_all;
+use skeg_protocol::Connection;
+use skeg_protocol::calls::{ReadRecord, WriteRecord};
+use skeg_providers::Machine;
+use skeg_spec::Cluster;
+use skeg_state::{Entry, Holder, Lock, Outcome};
+use tokio::sync::Mutex;
+
+use crate::machines::{Machines, Sight, key};
+use crate::record::Record;
+use crate::{BadInput, Engine, refuse};
+
+/// How a command names its cluster.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Name(&'a str),
+    File(&'a Cluster),
+}
+
+pub(crate) struct Run<'a> {
+    pub engine: &'a Engine,
+    pub machines: Arc<Machines>,
+    lock: Option<&'a Lock>,
+    /// What the store holds.
+    stored: Mutex<Option<Record>>,
+    /// The connections of the control planes that keep a copy.
+    keepers: std::sync::Mutex<BTreeMap<String, Connection>>,
+    /// What the history says of this run, once it changes something.
+    summary: std::sync::Mutex<Option<String>>,
+}
+
+/// A run that has just begun: the record with the file's intent in it, and a first look at the machines.
+pub(crate) struct Opening {
+    pub record: Record,
+    pub sights: BTreeMap<String, Sight>,
+}
+
+impl Subject<'_> {
+    fn name(&self) -> &str {
+        match self {
+            Self::Name(name) => name,
+            Self::File(cluster) => &cluster.metadata.name,
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) async fn read(&self, name: &str) -> Result<Option<Record>> {
+        self.store.read(name).await?.map(Record::parse).transpose()
+    }
+
+    pub(crate) async fn record(&self, name: &str) -> Result<Record> {
+        Ok(self
+            .read(name)
+            .await?
+            .ok_or_else(|| BadInput(format!("there is no cluster named `{name}`; see `skeg list`")))?)
+    }
+
+    /// Opens a run that changes nothing and locks nothing.
+    pub(crate) async fn look(&self, subject: Subject<'_>) -> Result<(Run<'_>, Opening)> {
+        Run::open(self, subject, None).await
+    }
+
+    /// Does `work` under the cluster's lock, and writes its end into the history.
+    pub(crate) async fn change<T>(
+        &self,
+        subject: Subject<'_>,
+        work: impl AsyncFnOnce(&Run<'_>, Opening) -> Result<T>,
+    ) -> Result<T> {
+        if let Subject::Name(name) = subject {
+            self.record(name).await?;
+        }
+        let lock = self.store.lock(subject.name(), Holder::current(&self.options.command)).await?;
+        let working = async {
+            let (run, opening) = Run::open(self, subject, Some(&lock)).await?;
+            let outcome = work(&run, opening).await;
+            let end = outcome.as_ref().map_or_else(|error| Outcome::Failed(headline(error)), |_| Outcome::Done);
+            let logged = run.log(end).await;
+            outcome.and_then(|value| logged.map(|()| value))
+        };
+        let outcome = tokio::select! {
+            outcome = working => outcome,
+            _ = lock.lost() => bail!("another run has taken over the lock of `{}`", subject.name()),
+        };
+        let released = lock.release().await;
+        outcome.and_then(|value| released.map(|()| value))
+    }
+}
+
+/// The history is not encrypted, so the log lines that follow an error's first line stay out of it.
+fn headline(error: &anyhow::Error) -> String {
+    format!("{error:#}").lines().next().unwrap_or_default().to_owned()
+}
+
+impl<'a> Run<'a> {
+    async fn open(engine: &'a Engine, subject: Subject<'_>, lock: Option<&'a Lock>) -> Result<(Self, Opening)> {
+        let (stored, mut record) = match subject {
+            Subject::Name(name) => engine.record(name).await.map(|record| (Some(record.clone()), record))?,
+            Subject::File(cluster) => {
+                let stored = engine.read(subject.name()).await?;
+                let mut record = stored.clone().map_or_else(|| Record::new(cluster), Ok)?;
+                engine.intend(&mut record, cluster).await?;
+                (stored, record)
+            }
+        };
+        if record.site.is_none() && record.spec().provider.ssh.is_none() {
+            engine.place(&mut record).await?;
+        }
+        let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
+        let machines = Machines::new(engine, &record, holder).await?;
+        let is_new = stored.is_none();
+        let run =
+            Self { engine, machines, lock, stored: stored.into(), keepers: Default::default(), summary: None.into() };
+        let mut sights = run.machines.look(&known_machines(&record)).await?;
+        if let Some(newer) = run.newer_record(&record, is_new, &sights).await? {
+            engine.notice(format!("taking the keys and members of `{}` from its control plane", record.name()));
+            let ours = std::mem::replace(&mut record, newer);
+            match subject {
+                Subject::File(cluster) => engine.intend(&mut record, cluster).await?,
+                // How to log in is each operator's own.
+                Subject::Name(_) => record.cluster.spec.provider = ours.cluster.spec.provider,
+            }
+            sights = run.machines.look(&known_machines(&record)).await?;
+        }
+        Ok((run, Opening { record, sights }))
+    }
+
+    /// The record that the control planes hold, if this state has none or an older one.
+    async fn newer_record(
+        &self,
+        record: &Record,
+        is_new: bool,
+        sights: &BTreeMap<String, Sight>,
+    ) -> Result<Option<Record>> {
+        let machines = known_machines(record);
+        let claimed = machines.iter().filter_map(|machine| {
+            let observation = sights[&key(machine)].observation()?;
+            Some((machine, observation.identity.as_ref()?, observation.record_serial))
+        });
+        let ours =
+            claimed.filter(
+                |(_, identity, _)| {
+                    if is_new { identity.cluster == record.name() } else { identity.cluster_id == record.id }
+                },
+            );
+        let Some((machine, _, serial)) = ours.max_by_key(|(.., serial)| *serial) else { return Ok(None) };
+        if is_new && serial.is_none() {
+            let (host, name) = (key(machine), record.name());
+            refuse!(
+                "{host} is a node of `{name}`, whose keys are neither in this state nor on a control plane in reach"
+            );
+        }
+        if !is_new && serial <= Some(record.serial) {
+            return Ok(None);
+        }
+        let copy = self.machines.connect(machine).await?.call(ReadRecord).await?.context("the record has vanished")?;
+        Record::parse(serde_json::from_str(copy.expose())?).map(Some).with_context(|| format!("on {}", key(machine)))
+    }
+
+    /// Stores `record`, if it differs from what is stored.
+    pub async fn save(&self, record: &Record) -> Result<()> {
+        self.write(&mut *self.stored.lock().await, record.clone()).await
+    }
+
+    pub async fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut stored = self.stored.lock().await;
+        let mut record = stored.clone().context("the cluster has no record yet")?;
+        change(&mut record);
+        self.write(&mut stored, record).await
+    }
+
+    pub async fn saved(&self) -> Result<Record> {
+        self.stored.lock().await.clone().context("the cluster has no record yet")
+    }
+
+    async fn write(&self, stored: &mut Option<Record>, mut record: Record) -> Result<()> {
+        record.serial = record.serial.max(stored.as_ref().map_or(0, |stored| stored.serial));
+        if stored.as_ref() == Some(&record) {
+            return Ok(());
+        }
+        record.serial += 1;
+        self.locked()?.write(&record).await?;
+        let copy = serde_json::to_string(stored.insert(record))?;
+        let keepers = self.keepers.lock().unwrap().clone();
+        // A control plane that misses this copy gets one when it is next seen.
+        join_all(keepers.values().map(|keeper| keeper.call(WriteRecord(copy.as_str().into())))).await;
+        Ok(())
+    }
+
+    /// Has a control plane keep a copy of the record from now on. `has` is the serial of the copy that it holds.
+    pub async fn entrust(&self, machine: &Machine, has: Option<u64>) -> Result<()> {
+        let stored = self.stored.lock().await;
+        let Some(record) = stored.as_ref().filter(|_| machine.host.is_some()) else { return Ok(()) };
+        let connection = self.machines.connect(machine).await?;
+        if has != Some(record.serial) {
+            connection.call(WriteRecord(serde_json::to_string(record)?.into())).await?;
+        }
+        self.keepers.lock().unwrap().insert(machine.name.clone(), connection);
+        Ok(())
+    }
+
+    /// Stops sending copies to a node that is about to be cleaned.
+    pub fn relieve(&self, node: &str) {
+        self.keepers.lock().unwrap().remove(node);
+    }
+
+    pub async fn forget_cluster(&self) -> Result<()> {
+        self.locked()?.remove().await
+    }
+
+    /// Opens this run's entry in the history, once.
+    pub async fn announce(&self, summary: String) -> Result<()> {
+        if self.summary.lock().unwrap().is_some() {
+            return Ok(());
+        }
+        *self.summary.lock().unwrap() = Some(summary);
+        self.log(Outcome::Started).await
+    }
+
+    async fn log(&self, outcome: Outcome) -> Result<()> {
+        let Some(summary) = self.summary.lock().unwrap().clone() else { return Ok(()) };
+        let command = self.engine.options.command.clone();
+        let entry =
+            Entry { time: jiff::Timestamp::now(), who: Holder::current(&command).who, command, summary, outcome };
+        self.locked()?.log(&entry).await
+    }
+
+    fn locked(&self) -> Result<&Lock> {
+        self.lock.context("a run that only looks cannot write")
+    }
+}
+
+/// The file's hosts, and every member that is not among them.
+pub(crate) fn known_machines(record: &Record) -> Vec<Machine> {
+    let members = record.members.iter().map(|member| record.machine(member));
+    let mut machines: BTreeMap<_, _> = members.map(|machine| (key(&machine), machine)).collect();
+    for host in record.spec().pools().flat_map(|pool| pool.hosts) {
+        let listed = Machine::for_host(host);
+        machines.entry(key(&listed)).or_insert(listed).host = Some(host.clone());
+    }
+    machines.into_values().collect()
+}

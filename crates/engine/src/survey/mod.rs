@@ -1,0 +1,277 @@
+//! Turns what the machines, etcd and the API report into the planner's world.
+
+mod cluster_view;
+mod enrol;
+mod obstacles;
+mod wanted;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use skeg_plan::{Blocker, Health, HookPoint, Host, Level, Machine, Reboot, Registration, Versions, World};
+use skeg_protocol::{Observation, ServiceState};
+use skeg_providers::Power;
+use skeg_render::Member;
+use skeg_spec::{Arch, Component, Hook, Hooks};
+
+pub(crate) use obstacles::{Pod, evictable_pods};
+pub(crate) use wanted::Archive;
+
+use crate::Proposal;
+use crate::control_plane::ControlPlane;
+use crate::machines::{Seen, Sight};
+use crate::record::Record;
+use crate::releases::{Fetch, Stage};
+use crate::run::{Opening, Run};
+use cluster_view::ClusterView;
+use enrol::Roster;
+
+/// How long a service may take to get healthy before it counts as failing, in milliseconds.
+const STARTING: i64 = 60_000;
+/// Agents renew sooner, so a certificate this far through its life, in percent, shows that renewal has failed.
+const CERTIFICATE_DUE: i64 = 90;
+
+/// One look at a whole cluster.
+pub(crate) struct Survey {
+    /// With this look's new members and releases in it.
+    pub record: Record,
+    pub roster: Roster,
+    pub control_plane: Arc<ControlPlane>,
+    pub view: ClusterView,
+    pub stage: Stage,
+    /// Why the file's version is not pursued.
+    refusal: Option<Blocker>,
+}
+
+pub(crate) fn hooks_at(hooks: &Hooks, point: HookPoint) -> &[Hook] {
+    match point {
+        HookPoint::BeforeRoll => &hooks.before_roll,
+        HookPoint::BeforeDrain => &hooks.before_drain,
+        HookPoint::BeforeReboot => &hooks.before_reboot,
+        HookPoint::AfterReboot => &hooks.after_reboot,
+        HookPoint::AfterStart => &hooks.after_start,
+        HookPoint::AfterRoll => &hooks.after_roll,
+    }
+}
+
+pub(crate) fn health(state: &ServiceState, clock: i64) -> Health {
+    match state.started {
+        _ if state.healthy => Health::Healthy,
+        None if state.restarts == 0 => Health::Stopped,
+        Some(started) if clock - started < STARTING && state.restarts < 3 => Health::Starting,
+        _ => Health::Failing,
+    }
+}
+
+pub(crate) fn level(state: &ServiceState) -> Level {
+    Level { version: state.version, emulates: state.emulates }
+}
+
+pub(crate) fn is_healthy(observation: &Observation, component: Component) -> bool {
+    observation.services.get(&component).is_some_and(|state| state.healthy)
+}
+
+impl Survey {
+    /// Looks, without deciding on versions.
+    pub async fn take(run: &Run<'_>, Opening { mut record, sights }: Opening) -> Result<Self> {
+        let roster = enrol::enrol(run, &mut record, &sights).await?;
+        let is_usable = |member: &&Member| !matches!(roster.sights[&member.name], Sight::Unusable(_));
+        let healthy = |component| {
+            let is_up = |member: &&Member| {
+                roster.sights[&member.name].observation().is_some_and(|seen| is_healthy(seen, component))
+            };
+            record.control_planes().filter(is_up).map(|member| member.name.as_str()).collect::<Vec<_>>()
+        };
+        let nodes = record.control_planes().filter(is_usable).map(|member| record.machine(member)).collect();
+        let serving = healthy(Component::ApiServer).into_iter().map(String::from).collect();
+        let control_plane = ControlPlane::new(run.machines.clone(), nodes, serving);
+        let view = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await?;
+        Ok(Self { stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view })
+    }
+
+    pub fn seen(&self, node: &str) -> Option<&Seen> {
+        if let Some(Sight::Up(seen)) = self.roster.sights.get(node) { Some(seen) } else { None }
+    }
+
+    /// The members that are in the file and answer.
+    pub fn working(&self) -> impl Iterator<Item = (&Member, &Seen)> {
+        let staying = self.record.members.iter().filter(|member| self.roster.staying.contains(&member.name));
+        staying.filter_map(|member| Some((member, self.seen(&member.name)?)))
+    }
+
+    /// Decides which versions this round goes to, and plans it.
+    pub async fn propose(&mut self, run: &Run<'_>, fetch: Fetch) -> Result<Proposal> {
+        self.set_course(run, fetch).await?;
+        let mut proposal = Proposal {
+            cluster: self.record.name().into(),
+            version: self.stage.control_plane.version,
+            later_minors: self.stage.later_minors.clone(),
+            plan: Default::default(),
+            notes: Vec::new(),
+        };
+        if let Some(refusal) = self.refusal.clone() {
+            proposal.plan.blockers.push(refusal);
+            return Ok(proposal);
+        }
+        let mut world = self.world(run).await?;
+        proposal.plan = skeg_plan::plan(&world);
+        // Budgets and APIs in use are costly to read, so they are read only for a plan that they could hinder.
+        world.obstacles = obstacles::examine(self, &run.engine.options, &mut proposal).await?;
+        if !world.obstacles.is_empty() {
+            proposal.plan = skeg_plan::plan(&world);
+            proposal.notes.clear();
+        }
+        Ok(proposal)
+    }
+
+    async fn set_course(&mut self, run: &Run<'_>, fetch: Fetch) -> Result<()> {
+        run.engine.resolve(&mut self.record).await?;
+        let versions = self.versions();
+        let course = match skeg_plan::course(&versions, self.record.version, self.record.spec().upgrade.trial) {
+            Ok(course) => course,
+            Err(refusal) => {
+                self.refusal = Some(refusal);
+                return Ok(());
+            }
+        };
+        let running: Vec<_> = versions.api_servers.iter().map(|level| level.version).collect();
+        let arches: BTreeSet<_> = self.record.members.iter().filter_map(|member| self.arch(member)).collect();
+        self.stage = run.engine.stage(&mut self.record, &course, &running, &arches, fetch).await?;
+        Ok(())
+    }
+
+    fn versions(&self) -> Versions {
+        let mut versions = Versions::default();
+        for member in &self.record.members {
+            let staying = self.roster.staying.contains(&member.name);
+            if let Some(seen) = self.seen(&member.name) {
+                let levels = |components: &'static [Component]| {
+                    components.iter().filter_map(|component| seen.observation.services.get(component)).map(level)
+                };
+                versions.api_servers.extend(levels(&[Component::ApiServer]));
+                let followers = levels(&[
+                    Component::ControllerManager,
+                    Component::Scheduler,
+                    Component::Kubelet,
+                    Component::KubeProxy,
+                ]);
+                versions.followers.extend(followers.filter(|_| staying));
+            } else if staying && !matches!(self.roster.sights[&member.name], Sight::Absent) {
+                let kubelet = self.view.node(&member.name).and_then(|node| node.kubelet_version());
+                versions.stranded.extend(kubelet.map(|version| (member.name.clone(), version)));
+                let is_control_plane = member.role == skeg_spec::Role::ControlPlane;
+                versions.api_servers.extend(self.record.settled.filter(|_| is_control_plane).map(Level::of));
+            }
+        }
+        versions
+    }
+
+    fn arch(&self, member: &Member) -> Option<Arch> {
+        match &self.roster.sights[&member.name] {
+            Sight::Up(seen) => seen.observation.facts.arch,
+            Sight::Absent | Sight::Off => Some(Arch::NATIVE),
+            Sight::Unusable(_) => None,
+        }
+    }
+
+    async fn world(&self, run: &Run<'_>) -> Result<World> {
+        let (record, spec) = (&self.record, self.record.spec());
+        let api = self.view.nodes.as_ref().map(|_| self.control_plane.api());
+        let any_leaving = record.members.len() > self.roster.staying.len();
+        let (objects, volumes) = match &api {
+            Some(api) => tokio::try_join!(
+                async { self.compare_objects(api).await.map(Some) },
+                cluster_view::local_volumes(api, any_leaving)
+            )?,
+            None => (None, BTreeMap::new()),
+        };
+        let mut nodes =
+            record.members.iter().map(|member| self.node(run, member, &volumes)).collect::<Result<Vec<_>>>()?;
+        nodes.extend(self.roster.outsiders.iter().map(|(address, role, why)| skeg_plan::Node {
+            name: address.clone(),
+            role: *role,
+            pool: String::new(),
+            max_unavailable: 1,
+            leaving: false,
+            wanted: BTreeMap::new(),
+            machine: Machine::Unusable(why.clone()),
+            registration: None,
+            reboot: Reboot::NotWanted,
+        }));
+        use HookPoint::*;
+        let points = [BeforeRoll, BeforeDrain, BeforeReboot, AfterReboot, AfterStart, AfterRoll];
+        Ok(World {
+            nodes,
+            founded: record.founded,
+            founders: record.founders.clone(),
+            external_etcd: spec.control_plane.external_etcd.is_some(),
+            etcd: self.view.etcd.clone(),
+            api: objects,
+            roll_open: record.roll_open,
+            hooks: points.into_iter().filter(|point| !hooks_at(&spec.hooks, *point).is_empty()).collect(),
+            obstacles: Vec::new(),
+            delete_local_volumes: run.engine.options.delete_local_volumes,
+        })
+    }
+
+    fn node(&self, run: &Run<'_>, member: &Member, volumes: &BTreeMap<String, Vec<String>>) -> Result<skeg_plan::Node> {
+        let (spec, seen) = (self.record.spec(), self.seen(&member.name));
+        let machine = match &self.roster.sights[&member.name] {
+            Sight::Absent => Machine::Absent,
+            Sight::Off => Machine::Off,
+            Sight::Unusable(why) => Machine::Unusable(why.clone()),
+            Sight::Up(seen) => Machine::Up(self.host(member, seen)?),
+        };
+        let object = member.node_object(spec)?;
+        let registration = self.view.node(&member.name).map(|node| Registration {
+            current: node.patch(&object).is_none(),
+            gains_evicting_taint: node.gains_evicting_taint(&object),
+            ready: node.readiness().is_ok(),
+            cordoned_by_skeg: node.cordoned_by_skeg(),
+            local_volumes: volumes.get(&member.name).cloned().unwrap_or_default(),
+        });
+        let reboot = match (seen, self.record.reboots.get(&member.name)) {
+            (Some(seen), _) if seen.power == Power::OnWithOtherMounts => Reboot::Due,
+            (Some(seen), Some(boot)) if seen.observation.facts.boot_id == *boot => Reboot::Due,
+            (Some(_), Some(_)) => Reboot::Happened,
+            _ => Reboot::NotWanted,
+        };
+        Ok(skeg_plan::Node {
+            name: member.name.clone(),
+            role: member.role,
+            pool: member.pool.clone(),
+            max_unavailable: member.pool(spec).map_or(1, |pool| pool.max_unavailable),
+            leaving: !self.roster.staying.contains(&member.name),
+            wanted: self.wanted_levels(run, member)?,
+            machine,
+            registration,
+            reboot,
+        })
+    }
+
+    fn host(&self, member: &Member, seen: &Seen) -> Result<Host> {
+        let observation = &seen.observation;
+        let mut host = Host {
+            claimed: observation.identity.is_some()
+                && observation.settings == Some(self.record.host_settings(member.role)),
+            ports_differ: seen.power == Power::OnWithOtherPorts,
+            has_images: self.missing_images(member, seen)?.is_empty(),
+            etcd_data: observation.etcd_data,
+            ..Host::default()
+        };
+        for component in skeg_render::components(self.record.spec(), member.role) {
+            let target = self.target(member, seen, self.stage.level(component))?;
+            if target.programs(component).iter().all(|program| observation.programs.contains(&program.folder())) {
+                host.staged.insert(component);
+            }
+            let Some(state) = observation.services.get(&component) else { continue };
+            let now = observation.facts.clock / 1000;
+            let current = state.fingerprint == Some(self.record.renderer().service(target, component)?.fingerprint())
+                && state.certificates.values().all(|certificate| now < certificate.aged(CERTIFICATE_DUE));
+            let health = health(state, observation.facts.clock);
+            host.services.insert(component, skeg_plan::Service { level: level(state), current, health });
+        }
+        Ok(host)
+    }
+}

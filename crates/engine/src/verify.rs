@@ -1,0 +1,96 @@
+//! Success means a cluster that works, not steps that ran.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use futures::future::join_all;
+use skeg_kube::Api;
+use skeg_protocol::calls::{Logs, Resolve};
+use skeg_protocol::{Connection, Observation};
+use skeg_render::Member;
+use skeg_spec::Component;
+use tokio::io::AsyncReadExt;
+
+use crate::gather;
+use crate::machines::observe;
+use crate::node_object::{NODES, Node};
+use crate::run::Run;
+use crate::survey::Survey;
+
+/// How long a service that has crashed must then stay up, in milliseconds.
+const PROBATION: i64 = 10_000;
+
+/// Every node is Ready and resolves a Service, and no component has died meanwhile.
+pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
+    let (spec, timeout, api) = (survey.record.spec(), run.engine.options.timeout, survey.control_plane.api());
+    let check = async |member: &Member, before: &Observation| {
+        let connection = run.machines.connect(&survey.record.machine(member)).await?;
+        let name = Some(member.name.as_str());
+        if survey.view.node(&member.name).is_none_or(|node| reports(node, before).is_err()) {
+            run.engine.step(name, "wait until Ready", await_ready(&api, &member.name, &connection, timeout)).await?;
+        }
+        if spec.components.coredns.replicas != Some(0) {
+            let service = format!("kubernetes.default.svc.{}", spec.network.dns_domain);
+            let call = Resolve { server: spec.network.dns_address(), name: service, deadline: timeout };
+            if let Err(error) = connection.call(call).await {
+                bail!("{}: the cluster's DNS does not answer: {error:#}\n{}", member.name, dns_pods(&api).await);
+            }
+        }
+        stayed_up(member, &connection, before).await
+    };
+    gather(join_all(survey.working().map(|(member, seen)| check(member, &seen.observation))).await).map(drop)
+}
+
+/// A Node can say Ready from before its host rebooted or its kubelet changed.
+fn reports(node: &Node, host: &Observation) -> Result<(), String> {
+    let kubelet = host.services.get(&Component::Kubelet).map(|state| state.version);
+    node.readiness()?;
+    let is_fresh = node.status.node_info.boot_id == host.facts.boot_id && node.kubelet_version() == kubelet;
+    is_fresh.then_some(()).ok_or_else(|| "its kubelet has not reported since it started".into())
+}
+
+pub(crate) async fn await_ready(api: &Api, name: &str, connection: &Connection, timeout: Duration) -> Result<()> {
+    let host = observe(connection).await?;
+    match api.wait(NODES, name, timeout, |node| reports(node, &host)).await {
+        Err(error) => Err(anyhow!("{error:#}\n{}", log_tail(connection, Component::Kubelet).await)),
+        ready => ready,
+    }
+}
+
+async fn stayed_up(member: &Member, connection: &Connection, before: &Observation) -> Result<()> {
+    let crashed = before.services.values().filter(|state| state.restarts > 0).filter_map(|state| state.started);
+    let probation = crashed.max().map_or(0, |started| started + PROBATION - before.facts.clock);
+    tokio::time::sleep(Duration::from_millis(probation.clamp(0, PROBATION) as u64)).await;
+    let now = observe(connection).await?;
+    for (&component, state) in &now.services {
+        if state.started.is_none()
+            || before.services.get(&component).is_some_and(|before| state.restarts > before.restarts)
+        {
+            bail!("{}: {component} does not stay up\n{}", member.name, log_tail(connection, component).await);
+        }
+    }
+    Ok(())
+}
+
+async fn log_tail(connection: &Connection, component: Component) -> String {
+    let mut text = format!("the last lines of {component}:\n");
+    if let Ok(((), mut body)) = connection.download(Logs { component, lines: 15, follow: false }).await {
+        _ = body.read_to_string(&mut text).await;
+    }
+    text
+}
+
+/// The state and last words of each CoreDNS pod.
+async fn dns_pods(api: &Api) -> String {
+    let path = "/api/v1/namespaces/kube-system/pods";
+    let pods: Vec<serde_json::Value> =
+        api.list(path, Some("spec.serviceAccountName=coredns")).await.unwrap_or_default();
+    let mut text = String::new();
+    for pod in pods {
+        let (name, status) = (pod["metadata"]["name"].as_str().unwrap_or_default(), &pod["status"]);
+        let state = status.pointer("/containerStatuses/0/state").unwrap_or(&status["conditions"]);
+        let log = api.text(&format!("{path}/{name}/log?tailLines=10")).await.unwrap_or_default();
+        text += &format!("pod `{name}`: {state}\n{log}");
+    }
+    text
+}

@@ -1,0 +1,214 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use skeg_spec::{Component, Span, VersionRequest};
+
+/// Takes a Kubernetes cluster through its whole life from one file.
+#[derive(Parser)]
+#[command(name = "skeg", version, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The form of the data on standard output
+    #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
+    pub output: Output,
+    /// Also say when each step ends, and how long it took
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// Drain and destroy without asking
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+    /// Chart where the time went
+    #[arg(long, global = true)]
+    pub timings: bool,
+    /// How long any one wait may take
+    #[arg(long, global = true, default_value = "3m", value_name = "TIME")]
+    pub timeout: Span,
+    /// Keep state in a bucket instead of SKEG_HOME
+    #[arg(long, global = true, env = "SKEG_STATE", value_name = "s3://BUCKET/PREFIX")]
+    pub state: Option<String>,
+    /// The age key that opens the state in a bucket
+    #[arg(long, global = true, env = "SKEG_STATE_IDENTITY", value_name = "FILE")]
+    pub state_identity: Option<PathBuf>,
+    /// Further age recipients of the state in a bucket
+    #[arg(long, global = true, env = "SKEG_STATE_RECIPIENTS", value_delimiter = ',', value_name = "AGE_KEY")]
+    pub state_recipient: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct File {
+    /// The cluster file, or - for standard input
+    #[arg(short, long)]
+    pub file: PathBuf,
+}
+
+/// The safeguards that can be waived.
+#[derive(Args, Clone, Copy, Default)]
+pub struct Waivers {
+    /// Remove nodes even if they hold the data of local volumes
+    #[arg(long)]
+    pub delete_local_volumes: bool,
+    /// Delete pods whose disruption budget forbids their eviction
+    #[arg(long)]
+    pub ignore_budgets: bool,
+    /// Upgrade even though an API that the new version removes is in use
+    #[arg(long)]
+    pub ignore_removed_apis: bool,
+    /// Move to the builds that the source has now, instead of the recorded ones
+    #[arg(long)]
+    pub repin: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a cluster on this machine, or change the one of that name
+    Up {
+        #[arg(default_value = "skeg")]
+        name: String,
+        /// [default: 1, or as it is]
+        #[arg(long, value_name = "N")]
+        control_planes: Option<u32>,
+        /// [default: 0, or as it is]
+        #[arg(long, value_name = "N")]
+        workers: Option<u32>,
+        /// [default: the newest tested, or as it is]
+        #[arg(long)]
+        version: Option<VersionRequest>,
+        #[command(flatten)]
+        waivers: Waivers,
+    },
+    /// Print a cluster file to start from
+    Init {
+        #[arg(default_value = "skeg")]
+        name: String,
+        #[arg(long, default_value = "local", value_parser = ["local", "ssh"])]
+        provider: String,
+    },
+    /// Check a cluster file, offline
+    Validate(File),
+    /// Print the JSON Schema of the cluster file
+    Schema {
+        /// Print it as a CustomResourceDefinition
+        #[arg(long)]
+        crd: bool,
+    },
+    /// Fill the cache, so that apply downloads nothing
+    Fetch(File),
+    /// Show what apply would change, where, and how it disturbs
+    Plan {
+        #[command(flatten)]
+        file: File,
+        /// Exit with 3 if there are changes
+        #[arg(long)]
+        exit_code: bool,
+        #[command(flatten)]
+        waivers: Waivers,
+    },
+    /// Create, scale, repair, reconfigure or upgrade, until the cluster is as its file says
+    Apply {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        waivers: Waivers,
+    },
+    /// List the clusters in the state
+    List,
+    /// Show a cluster's nodes and components
+    Status { name: String },
+    /// Show who did what to a cluster
+    History { name: String },
+    /// Print admin credentials
+    Kubeconfig { name: String },
+    /// Run the cluster's own version of kubectl against it
+    Kubectl {
+        name: String,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Print a component's log
+    Logs {
+        name: String,
+        /// [default: the first control plane]
+        node: Option<String>,
+        #[arg(short, long, default_value = "kubelet")]
+        component: Component,
+        #[arg(short = 'n', long, default_value_t = 100)]
+        lines: u32,
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Open a shell on a node, or run a command there
+    Ssh {
+        name: String,
+        /// [default: the first control plane]
+        node: Option<String>,
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Work with container images
+    #[command(subcommand)]
+    Image(Image),
+    /// Stop a cluster and keep its data
+    Stop { name: String },
+    /// Start a stopped cluster
+    Start { name: String },
+    /// Reboot nodes one after another, draining each
+    Reboot {
+        name: String,
+        /// [default: all]
+        nodes: Vec<String>,
+        /// Only the nodes whose operating system asks for it
+        #[arg(long, conflicts_with = "nodes")]
+        if_needed: bool,
+        #[command(flatten)]
+        waivers: Waivers,
+    },
+    /// Go back to the previous patch, or from a trial of the next minor
+    Rollback { name: String },
+    /// Delete a cluster with all its data
+    Delete {
+        #[arg(required_unless_present = "file")]
+        name: Option<String>,
+        /// Find the cluster through the hosts of its file instead
+        #[arg(short, long, conflicts_with = "name")]
+        file: Option<PathBuf>,
+        /// Give up hosts that cannot be reached
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Put the images of an archive on every node
+    Load { name: String, archive: PathBuf },
+}
+
+impl Command {
+    pub fn waivers(&self) -> Waivers {
+        match self {
+            Self::Up { waivers, .. }
+            | Self::Plan { waivers, .. }
+            | Self::Apply { waivers, .. }
+            | Self::Reboot { waivers, .. } => *waivers,
+            _ => Waivers::default(),
+        }
+    }
+}

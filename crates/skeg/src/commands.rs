@@ -1,0 +1,173 @@
+//! Hands each command to the engine, and its result to the output.
+
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
+use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, load};
+use skeg_state::{Folders, Location};
+
+use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
+use crate::show::{self, print};
+use crate::terminal::Terminal;
+
+pub async fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
+    let terminal = Arc::new(Terminal::new(&global));
+    let outcome = dispatch(command, &global, terminal.clone()).await;
+    terminal.close();
+    outcome
+}
+
+async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) -> Result<ExitCode> {
+    let (output, engine) = (global.output, open_engine(global, command.waivers(), terminal));
+    match command {
+        Command::Init { name, provider } => {
+            Cluster::named(&name).check()?;
+            print(skeg_spec::starter(&provider, &name).context("there is no such provider")?)?;
+        }
+        Command::Validate(file) => {
+            let clusters = load(&file.file);
+            if let (Err(invalid), Output::Json) = (&clusters, output) {
+                show::json(invalid)?;
+            }
+            let names: Vec<_> = clusters?.into_iter().map(|cluster| cluster.metadata.name).collect();
+            let data = serde_json::json!({"clusters": names, "problems": []});
+            show::data(output, &data, |_| names.iter().map(|name| format!("`{name}` is valid\n")).collect())?;
+        }
+        Command::Schema { crd } => show::json(&if crd { skeg_spec::crd() } else { skeg_spec::schema() })?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "skeg", &mut script);
+            print(script)?;
+        }
+        Command::Up { name, control_planes, workers, version, .. } => {
+            let engine = engine.await?;
+            let cluster = local_cluster(&engine, &name, control_planes, workers, version).await?;
+            show::outcome(output, &engine.apply(&cluster).await?)?;
+        }
+        Command::Fetch(file) => {
+            let (clusters, engine) = (load(&file.file)?, engine.await?);
+            for cluster in &clusters {
+                show::data(output, &engine.fetch(cluster).await?, |releases| show::releases(releases))?;
+            }
+        }
+        Command::Plan { file, exit_code, .. } => {
+            let (clusters, engine) = (load(&file.file)?, engine.await?);
+            let (mut blocked, mut pending) = (false, false);
+            for cluster in &clusters {
+                let proposal = engine.plan(cluster).await?;
+                show::data(output, &proposal, show::proposal)?;
+                blocked |= !proposal.plan.blockers.is_empty();
+                pending |= exit_code && proposal.has_changes();
+            }
+            return Ok(ExitCode::from(if blocked {
+                crate::FAILED
+            } else if pending {
+                crate::CHANGES_PENDING
+            } else {
+                0
+            }));
+        }
+        Command::Apply { file, .. } => {
+            let (clusters, engine) = (load(&file.file)?, engine.await?);
+            for cluster in &clusters {
+                show::outcome(output, &engine.apply(cluster).await?)?;
+            }
+        }
+        Command::List => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
+        Command::Status { name } => show::data(output, &engine.await?.status(&name).await?, show::status)?,
+        Command::History { name } => {
+            show::data(output, &engine.await?.history(&name).await?, |entries| show::history(entries))?
+        }
+        Command::Kubeconfig { name } => show::document(output, &engine.await?.kubeconfig(&name).await?)?,
+        Command::Kubectl { name, arguments } => {
+            return Err(engine.await?.kubectl(&name).await?.args(arguments).exec().into());
+        }
+        Command::Ssh { name, node, command } => {
+            return Err(engine.await?.shell(&name, node.as_deref(), &command).await?.exec().into());
+        }
+        Command::Logs { name, node, component, lines, follow } => {
+            show::stream(engine.await?.logs(&name, node.as_deref(), component, lines, follow).await?).await?;
+        }
+        Command::Image(Image::Load { name, archive }) => {
+            let images = engine.await?.load_image(&name, &archive).await?;
+            show::data(output, &images, |images| images.iter().map(|image| format!("{image}\n")).collect())?;
+        }
+        Command::Stop { name } => engine.await?.stop(&name).await?,
+        Command::Start { name } => show::outcome(output, &engine.await?.start(&name).await?)?,
+        Command::Reboot { name, nodes, if_needed, .. } => {
+            let choice = match nodes {
+                _ if if_needed => RebootChoice::Wanted,
+                nodes if nodes.is_empty() => RebootChoice::All,
+                nodes => RebootChoice::Named(nodes),
+            };
+            show::outcome(output, &engine.await?.reboot(&name, choice).await?)?;
+        }
+        Command::Rollback { name } => show::outcome(output, &engine.await?.rollback(&name).await?)?,
+        Command::Delete { name, file, force } => {
+            let (clusters, engine) = (file.as_deref().map(load).transpose()?, engine.await?);
+            for subject in clusters.iter().flatten().map(Subject::File).chain(name.as_deref().map(Subject::Name)) {
+                engine.delete(subject, force).await?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>) -> Result<Engine> {
+    let folders = Folders::from_env()?;
+    let state = match (global.state.clone().filter(|url| !url.is_empty()), global.state_identity.clone()) {
+        (None, _) => Location::Folder(folders.home.clone()),
+        (Some(url), Some(identity)) => Location::S3 { url, identity, recipients: global.state_recipient.clone() },
+        (Some(_), None) => {
+            return Err(BadInput("state in a bucket needs an age key file in SKEG_STATE_IDENTITY".into()).into());
+        }
+    };
+    let default_source = match std::env::var("SKEG_SOURCE").unwrap_or_default().as_str() {
+        "" => None,
+        "upstream" => Some(Source::Upstream),
+        "packages" => Some(Source::Packages),
+        other => return Err(BadInput(format!("SKEG_SOURCE is `{other}`; it must be `upstream` or `packages`")).into()),
+    };
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let command = std::iter::once("skeg".into()).chain(words).collect::<Vec<_>>().join(" ");
+    let Waivers { delete_local_volumes, ignore_budgets, ignore_removed_apis, repin } = waivers;
+    let options = Options {
+        command,
+        default_source,
+        timeout: global.timeout.0,
+        delete_local_volumes,
+        ignore_budgets,
+        ignore_removed_apis,
+        repin,
+    };
+    Engine::open(folders, &state, terminal, options).await
+}
+
+/// What is not given stays as the cluster has it, so that a bare `up` never shrinks one.
+async fn local_cluster(
+    engine: &Engine,
+    name: &str,
+    control_planes: Option<u32>,
+    workers: Option<u32>,
+    version: Option<VersionRequest>,
+) -> Result<Cluster> {
+    let fresh = Cluster::named(name);
+    fresh.check()?;
+    let mut cluster = engine.last_applied(name).await?.unwrap_or(fresh);
+    let spec = &mut cluster.spec;
+    if spec.provider.ssh.is_some() || (workers.is_some() && spec.workers.len() > 1) {
+        return Err(BadInput(format!("`{name}` was made from a file; change it with `skeg apply`")).into());
+    }
+    spec.control_plane.replicas = control_planes.or(spec.control_plane.replicas);
+    spec.version = version.or(spec.version);
+    if workers.is_some() {
+        let pool = spec.workers.pop().unwrap_or_else(|| WorkerPool { name: "worker".into(), ..WorkerPool::default() });
+        spec.workers.push(WorkerPool { replicas: workers, ..pool });
+    }
+    cluster.check()?;
+    Ok(cluster)
+}

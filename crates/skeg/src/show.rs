@@ -1,0 +1,200 @@
+//! Results, as text for people or JSON for programs.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use anyhow::Result;
+use serde::Serialize;
+use skeg_engine::{Listing, Outcome, Proposal, Status};
+use skeg_plan::{Action, Change, Disturbance, Health};
+use skeg_protocol::{Body, Release};
+use skeg_spec::Component;
+use skeg_state::Entry;
+use tokio::io::AsyncReadExt;
+
+use crate::arguments::Output;
+
+/// How many nodes of a group are named.
+const NAMED: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct OutputClosed;
+
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    match std::io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
+        written => Ok(written?),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn data<T: Serialize>(output: Output, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+    if output == Output::Json { json(value) } else { print(text(value)) }
+}
+
+/// A Kubernetes document, as YAML unless JSON is asked for.
+pub fn document(output: Output, value: &serde_json::Value) -> Result<()> {
+    if output == Output::Json { json(value) } else { print(serde_saphyr::to_string(value)?) }
+}
+
+pub async fn stream(mut body: Body) -> Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match body.read(&mut buffer).await? {
+            0 => return Ok(()),
+            length => print(&buffer[..length])?,
+        }
+    }
+}
+
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+pub fn outcome(output: Output, outcome: &Outcome) -> Result<()> {
+    let Outcome { cluster, version, nodes, endpoint, context, .. } = outcome;
+    let state = if outcome.changed { "is ready" } else { "is up to date" };
+    eprintln!(
+        "`{cluster}` {state}: Kubernetes {version}, {nodes} node{}, {endpoint}, context {context}",
+        if *nodes == 1 { "" } else { "s" }
+    );
+    if let Some(minor) = outcome.trial_from {
+        eprintln!(
+            "this is a trial at 1.{minor}: `skeg rollback {cluster}` ends it, and applying without `upgrade.trial` commits to it"
+        );
+    }
+    data(output, outcome, |_| String::new())
+}
+
+/// Nodes that get the same steps are listed together, in the order in which the plan reaches them.
+pub fn proposal(proposal: &Proposal) -> String {
+    let Proposal { cluster, version, plan, .. } = proposal;
+    let mut places: BTreeMap<&str, (usize, Vec<String>)> = BTreeMap::new();
+    for (id, step) in plan.steps.iter().enumerate().filter(|(_, step)| !step.action.is_bookkeeping()) {
+        let (order, lines) = places.entry(step.node.as_deref().unwrap_or("the cluster")).or_insert((id, Vec::new()));
+        *order = if step.action == Action::AwaitReady { id } else { *order };
+        let disturbance =
+            if step.disturbance == Disturbance::None { String::new() } else { format!("  [{}]", step.disturbance) };
+        match (step.action, lines.last_mut()) {
+            (Action::Stage { component }, Some(line)) if line.starts_with("copy ") => _ = write!(line, ", {component}"),
+            (Action::Converge { component, level, change: Change::Install }, Some(line))
+                if line.starts_with("install ") =>
+            {
+                _ = write!(line, ", {component} {level}");
+            }
+            (action, _) => lines.push(format!("{action}{disturbance}")),
+        }
+    }
+    let mut places: Vec<_> = places.into_iter().collect();
+    places.sort_by_key(|(_, (order, _))| *order);
+    let mut groups: Vec<(Vec<&str>, Vec<String>)> = Vec::new();
+    for (place, (_, lines)) in places {
+        match groups.iter_mut().find(|(_, same)| *same == lines) {
+            Some((names, _)) => names.push(place),
+            None => groups.push((vec![place], lines)),
+        }
+    }
+
+    let mut text = match proposal.has_changes() || !plan.blockers.is_empty() {
+        true => format!("Plan for `{cluster}`, Kubernetes {version}:\n"),
+        false => format!("`{cluster}` is as its file says.\n"),
+    };
+    for (names, lines) in groups {
+        let more =
+            names.len().checked_sub(NAMED + 1).map_or_else(String::new, |more| format!(" and {} more", more + 1));
+        _ = writeln!(text, "  {}{more}\n    {}", names[..names.len().min(NAMED)].join(", "), lines.join("\n    "));
+    }
+    proposal
+        .later_minors
+        .iter()
+        .for_each(|minor| _ = writeln!(text, "  then 1.{minor} in the same way, draining every node"));
+    if plan.partial {
+        text += "  then whatever else turns out to be needed, once the cluster answers\n";
+    }
+    proposal.notes.iter().for_each(|note| _ = writeln!(text, "note: {note}"));
+    plan.blockers.iter().for_each(|blocker| _ = writeln!(text, "blocked: {blocker}"));
+    text
+}
+
+pub fn releases(releases: &[Release]) -> String {
+    releases
+        .iter()
+        .map(|release| format!("Kubernetes {} for {} is in the cache\n", release.kubernetes, release.arch))
+        .collect()
+}
+
+pub fn list(clusters: &[Listing]) -> String {
+    let row = |cluster: &Listing| {
+        let Listing { name, provider, version, control_planes, workers, endpoint } = cluster;
+        [
+            name.clone(),
+            provider.to_string(),
+            version.to_string(),
+            control_planes.to_string(),
+            workers.to_string(),
+            endpoint.clone().unwrap_or_default(),
+        ]
+    };
+    table(["NAME", "PROVIDER", "VERSION", "CONTROL PLANES", "WORKERS", "ENDPOINT"], clusters.iter().map(row))
+}
+
+pub fn status(status: &Status) -> String {
+    let row = |node: &skeg_engine::NodeStatus| {
+        let version = |name| {
+            node.components.iter().find(|component| component.name == name).map(|component| component.level.to_string())
+        };
+        let member = status.etcd.iter().find(|member| member.node.as_ref() == Some(&node.name));
+        let etcd = member.map(|member| {
+            if member.leader {
+                "leader"
+            } else if member.learner {
+                "learner"
+            } else {
+                "voter"
+            }
+        });
+        let unwell =
+            node.components.iter().filter(|component| component.health != Health::Healthy && node.state != "stopped");
+        let marks = [(node.cordoned, "cordoned"), (node.reboot_wanted, "wants a reboot")]
+            .into_iter()
+            .filter(|(holds, _)| *holds);
+        let remarks: Vec<_> = (unwell.map(|component| format!("{} is {}", component.name, component.health)))
+            .chain(marks.map(|(_, mark)| mark.into()))
+            .chain(node.problem.iter().map(|problem| problem.replace('\n', " ")))
+            .collect();
+        let [api, kubelet] = [Component::ApiServer, Component::Kubelet].map(|name| version(name).unwrap_or_default());
+        let (address, etcd) = (node.addresses[0].to_string(), etcd.unwrap_or_default().into());
+        [node.name.clone(), node.pool.clone(), address, node.state.into(), kubelet, api, etcd, remarks.join("; ")]
+    };
+    let Listing { name, endpoint, .. } = &status.cluster;
+    let nodes =
+        table(["NODE", "POOL", "ADDRESS", "STATE", "KUBELET", "API SERVER", "ETCD", ""], status.nodes.iter().map(row));
+    format!("`{name}` is {} ({})\n{nodes}", status.state, endpoint.as_deref().unwrap_or("no endpoint yet"))
+}
+
+pub fn history(entries: &[Entry]) -> String {
+    let row = |entry: &Entry| {
+        let outcome = match &entry.outcome {
+            skeg_state::Outcome::Started => "unfinished".into(),
+            skeg_state::Outcome::Done => "done".into(),
+            skeg_state::Outcome::Failed(why) => format!("failed: {why}"),
+        };
+        [
+            format!("{:.0}", entry.time),
+            entry.who.clone(),
+            entry.command.clone(),
+            format!("{outcome} ({})", entry.summary),
+        ]
+    };
+    table(["TIME", "WHO", "COMMAND", "OUTCOME"], entries.iter().map(row))
+}
