@@ -27,7 +27,7 @@ mod serve;
 mod service;
 mod supervisor;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::fs::Mode;
@@ -66,11 +66,17 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await?
 }
 
+/// Waits before the next look. A long wait slows down, since servers log each probe that fails.
+async fn pause(waiting_since: Instant) {
+    tokio::time::sleep((waiting_since.elapsed() / 200).clamp(POLL, 25 * POLL)).await;
+}
+
 /// Whether `condition` came true within `deadline`.
 async fn eventually<F: Future<Output = bool>>(deadline: Duration, mut condition: impl FnMut() -> F) -> bool {
+    let began = Instant::now();
     let wait = async {
         while !condition().await {
-            tokio::time::sleep(POLL).await;
+            pause(began).await;
         }
     };
     tokio::time::timeout(deadline, wait).await.is_ok()

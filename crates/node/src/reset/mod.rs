@@ -37,7 +37,9 @@ pub async fn reset(cluster_id: &str, manager: Manager) -> Result<()> {
         remove_pod_cgroups(manager).await?;
     }
     if store::is_installed(Component::Agent) {
-        command::run("/proc/self/exe", ["agent", "clean-up"]).await?;
+        // Where a launcher brings the C library along, the executable is that library's loader.
+        let skeg = std::env::var("SKEG_PROGRAM").unwrap_or_else(|_| "/proc/self/exe".into());
+        command::run(&skeg, ["agent", "clean-up"]).await?;
     }
     if runs_pods || store::is_installed(Component::KubeProxy) {
         rules::remove().await?;

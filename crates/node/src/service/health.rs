@@ -1,6 +1,6 @@
 //! Waiting for a service to get healthy.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use skeg_protocol::Service;
@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::manager::Manager;
 use crate::probe::{self, PATIENT, PROMPT};
 use crate::process::Process;
-use crate::{POLL, eventually};
+use crate::{eventually, pause};
 
 /// How often the manager is asked for the next process, when one died for want of its needs.
 const NEXT_PROCESS: Duration = Duration::from_millis(500);
@@ -51,13 +51,14 @@ async fn first_healthy_process(service: &Service, manager: Manager) -> Result<Pr
 
 /// Answers `false` once the process has died.
 async fn gets_healthy(process: Process, service: &Service) -> bool {
+    let began = Instant::now();
     loop {
         let healthy = probe::check(&service.health, PATIENT).await.is_ok();
         let alive = process.is_alive();
         if healthy || !alive {
             return alive;
         }
-        sleep(POLL).await;
+        pause(began).await;
     }
 }
 

@@ -62,6 +62,8 @@ impl Child {
         for signal in [Signal::TERM, Signal::KILL] {
             if self.end.borrow().is_none() {
                 _ = kill_process(self.id, signal);
+                // A process that was suspended could not act on it.
+                _ = kill_process(self.id, Signal::CONT);
                 _ = tokio::time::timeout(Duration::from_secs(STOP_SECONDS), self.ended()).await;
             }
         }
