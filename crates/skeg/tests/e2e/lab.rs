@@ -91,7 +91,7 @@ fn enter(hosts: Hosts) {
     assert!(status.success() && passed, "the test failed in its lab ({status})");
 }
 
-fn script(name: &str) -> String {
+pub fn script(name: &str) -> String {
     format!("{}/../../lab/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 

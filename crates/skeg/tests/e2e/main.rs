@@ -3,4 +3,5 @@
 mod agent;
 pub mod lab;
 mod lab_hosts;
+mod node_calls;
 mod reaching;

@@ -1,0 +1,6 @@
+//! The protocol's calls, made directly to a host: under systemd, and under the supervisor.
+
+mod host;
+mod node;
+mod reset;
+mod services;
