@@ -32,6 +32,9 @@ impl fmt::Display for Item {
     }
 }
 
+pub const ETCD_EXECUTABLES: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
+pub const CONTAINERD_EXECUTABLES: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
+
 pub type Wants = BTreeMap<Item, Version>;
 
 /// The programs that have the version of Kubernetes.

@@ -6,6 +6,7 @@ mod executable;
 mod folder;
 mod image;
 mod job;
+pub mod mirror;
 mod own;
 mod packages;
 mod portable;

@@ -14,7 +14,7 @@ use skeg_protocol::{CNI_PLUGINS, ProgramName, paths};
 use skeg_spec::{Arch, Version, VersionRequest};
 
 use crate::executable::Executable;
-use crate::job::{Item, Job, Wants, kubernetes_programs};
+use crate::job::{CONTAINERD_EXECUTABLES, ETCD_EXECUTABLES, Item, Job, Wants, kubernetes_programs};
 use crate::release::Lacking;
 use crate::store::Store;
 use crate::{ImageContents, Progress, folder, pack_image, portable};
@@ -133,6 +133,13 @@ async fn from_debian(job: &Arc<Job>, suite: Suite) -> Result<()> {
     .await
 }
 
+/// Answers a folder below `work` with an older runc, which needs only libraries that hosts have.
+pub async fn lone_runc(work: &Path, arch: Arch) -> Result<PathBuf> {
+    let root = work.join("runc");
+    debian::download(&work.join("apt"), Suite::Bookworm, arch, &["runc"]).await?.extract(&["runc"], &root).await?;
+    Ok(root.join("usr/sbin"))
+}
+
 /// Does the work if anything is wanted of it, and reports its start and end.
 async fn shown(job: &Job, registry: &str, wants: Wants, work: impl Future<Output = Result<()>>) -> Result<()> {
     if wants.is_empty() {
@@ -173,8 +180,8 @@ fn fill(folder: &Path, name: ProgramName, arch: Arch, root: &Path) -> Result<()>
         files.iter().try_for_each(|file| folder::add_copy(folder, format!("bin/{file}"), &root.join(from).join(file)))
     };
     match name {
-        ProgramName::Etcd => take("usr/bin", &["etcd", "etcdctl", "etcdutl"]),
-        ProgramName::Containerd => take("usr/bin", &["containerd", "containerd-shim-runc-v2", "ctr"]),
+        ProgramName::Etcd => take("usr/bin", &ETCD_EXECUTABLES),
+        ProgramName::Containerd => take("usr/bin", &CONTAINERD_EXECUTABLES),
         ProgramName::CniPlugins => take("lib/cni", &CNI_PLUGINS),
         ProgramName::Runc => {
             take("bin", &["runc"])?;

@@ -1,0 +1,147 @@
+//! Downloads: verified, retried, and through the mirror where there is one.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::header::{ACCEPT, HeaderMap};
+use reqwest::{NoProxy, Response, StatusCode, Url};
+use skeg_spec::Proxy;
+use tokio::io::{AsyncWriteExt, BufWriter};
+
+use super::catalogue::REGISTRY;
+use crate::digest::{BUFFER, Hashing};
+use crate::{Progress, Reporter, Unreachable};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
+const SILENCE_DEADLINE: Duration = Duration::from_secs(30);
+const FILE_DEADLINE: Duration = Duration::from_secs(3600);
+/// The waits before each further try, in milliseconds.
+const RETRIES: [u64; 3] = [100, 1000, 4000];
+/// For checksum lists and manifests, which are read into memory.
+const DOCUMENT_LIMIT: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such file")]
+pub struct NotFound;
+
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    mirror: Option<String>,
+    progress: Reporter,
+    has_connected: AtomicBool,
+}
+
+impl Client {
+    /// Trusts the system's store. Without a `proxy`, the usual variables apply.
+    pub fn new(mirror: Option<String>, proxy: &Proxy, progress: Reporter) -> Result<Self> {
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("skeg/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_DEADLINE)
+            .read_timeout(SILENCE_DEADLINE)
+            .timeout(FILE_DEADLINE);
+        let proxies = [proxy.http.as_ref().map(reqwest::Proxy::http), proxy.https.as_ref().map(reqwest::Proxy::https)];
+        for chosen in proxies.into_iter().flatten() {
+            let chosen = chosen.map_err(reqwest::Error::without_url).context("bad proxy")?;
+            builder = builder.proxy(chosen.no_proxy(NoProxy::from_string(&proxy.no_proxy.join(","))));
+        }
+        let http = builder.build().context("cannot set up downloads")?;
+        Ok(Self { http, mirror, progress, has_connected: AtomicBool::new(false) })
+    }
+
+    /// Where `HOST/PATH` is.
+    pub fn site_url(&self, file: &str) -> Result<Url> {
+        self.url("https://", file)
+    }
+
+    pub fn registry_url(&self, path: &str) -> Result<Url> {
+        self.url(&format!("https://{REGISTRY}/"), &format!("v2/{path}"))
+    }
+
+    fn url(&self, official: &str, rest: &str) -> Result<Url> {
+        let url = match &self.mirror {
+            Some(mirror) => format!("{}/{rest}", mirror.trim_end_matches('/')),
+            None => format!("{official}{rest}"),
+        };
+        url.parse().context("`artifacts.mirror` is not a URL")
+    }
+
+    pub async fn text(&self, file: &str) -> Result<String> {
+        let (_, body) = self.document(&self.site_url(file)?, "*/*").await?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
+    pub async fn document(&self, url: &Url, accept: &str) -> Result<(HeaderMap, Vec<u8>)> {
+        let read = |mut response: Response| async move {
+            let mut body = Vec::new();
+            while let Some(chunk) = response.chunk().await? {
+                body.extend(chunk);
+                ensure!(body.len() <= DOCUMENT_LIMIT, "it is larger than {} MiB", DOCUMENT_LIMIT >> 20);
+            }
+            Ok((response.headers().clone(), body))
+        };
+        self.get(url, accept, read).await
+    }
+
+    /// Saves a file at `path`, and fails unless it has this SHA-256.
+    pub async fn download(&self, url: &Url, digest: &str, label: &str, path: &Path) -> Result<()> {
+        let save = |mut response: Response| async move {
+            let mut state = Progress { item: label.into(), done: 0, total: response.content_length(), finished: false };
+            let mut file = BufWriter::with_capacity(BUFFER, tokio::fs::File::create(path).await?);
+            let mut hasher = Hashing::new(io::sink());
+            while let Some(chunk) = response.chunk().await? {
+                hasher.write_all(&chunk)?;
+                file.write_all(&chunk).await.with_context(|| format!("cannot write {}", path.display()))?;
+                state.done += chunk.len() as u64;
+                (self.progress)(state.clone());
+            }
+            file.flush().await.with_context(|| format!("cannot write {}", path.display()))?;
+            let (found, _) = hasher.finish();
+            ensure!(found == digest, "its checksum is {found}, but the published one is {digest}");
+            (self.progress)(Progress { finished: true, ..state });
+            Ok(())
+        };
+        self.get(url, "*/*", save).await
+    }
+
+    async fn get<T, F>(&self, url: &Url, accept: &str, read: impl Fn(Response) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let attempt = || async {
+            let response = self.http.get(url.clone()).header(ACCEPT, accept).send().await;
+            // A redirect's address can hold a signature.
+            let response = response.map_err(reqwest::Error::without_url)?;
+            self.has_connected.store(true, Ordering::Relaxed);
+            ensure!(response.status() != StatusCode::NOT_FOUND, NotFound);
+            read(response.error_for_status().map_err(reqwest::Error::without_url)?).await
+        };
+        let mut result = attempt().await;
+        for wait in RETRIES {
+            if !result.as_ref().is_err_and(|error| self.may_pass(error)) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(wait)).await;
+            result = attempt().await;
+        }
+        let site = url.origin().ascii_serialization();
+        result.map_err(|error| match error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
+            true => error.context(Unreachable { site }),
+            false => error.context(format!("cannot get {site}{}", url.path())),
+        })
+    }
+
+    /// Where nothing has ever answered there is likely no way out, and the caller should hear so at once.
+    fn may_pass(&self, error: &anyhow::Error) -> bool {
+        error.downcast_ref::<reqwest::Error>().is_some_and(|error| match error.status() {
+            Some(status) => status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS,
+            None => !error.is_connect() || self.has_connected.load(Ordering::Relaxed),
+        })
+    }
+}

@@ -1,0 +1,6 @@
+mod archives;
+mod cache;
+mod own;
+mod packages;
+mod site;
+mod upstream;
