@@ -6,6 +6,7 @@ use skeg_spec::Component::{
     self, Agent, ApiServer, Containerd, ControllerManager, Etcd, KubeProxy, Kubelet, Scheduler,
 };
 
+use crate::course::check_etcd_path;
 use crate::graph::Graph;
 use crate::{Action, Blocker, Change, Disturbance, Health, Level, Machine, Node, Phase, StepId, World};
 
@@ -83,7 +84,6 @@ impl<'a> BringUp<'a> {
 }
 
 /// A repair keeps the installed version: only the roll moves versions on, and only on a healthy cluster.
-/// But it does go back within a minor, or a build that crashes would stand in the way of its own rollback.
 fn remedy(world: &World, node: &Node, component: Component) -> Option<(Action, Level)> {
     let wanted = node.wanted.get(&component)?;
     let converge = |level, change| Some((Action::Converge { component, level, change }, level));
@@ -94,15 +94,29 @@ fn remedy(world: &World, node: &Node, component: Component) -> Option<(Action, L
         ApiServer => world.external_etcd || node.is_healthy(Etcd),
         _ => world.api.is_some(),
     };
-    let goes_back = wanted.level.version < service.level.version && wanted.level.minor() == service.level.minor();
     match service.health {
         _ if component == Agent && !service.current => converge(wanted.level, Change::Reconfigure),
         Health::Healthy => None,
-        Health::Starting | Health::Failing if goes_back => converge(wanted.level, Change::Repair),
+        Health::Starting | Health::Failing if is_dead_end(world, node, component, service.level, wanted.level) => {
+            converge(wanted.level, Change::Repair)
+        }
         _ if !service.current => converge(service.level, Change::Repair),
         Health::Failing if could_be_healthy => converge(service.level, Change::Repair),
         _ => Some((Action::Start { component }, service.level)),
     }
+}
+
+/// Whether the installed version may itself be why a component fails, so that the roll would never get its turn.
+fn is_dead_end(world: &World, node: &Node, component: Component, installed: Level, wanted: Level) -> bool {
+    if installed.minor() == wanted.minor() {
+        // A build that crashes must not stand in the way of its own rollback.
+        return wanted.version < installed.version;
+    }
+    // Once the last member has tried etcd's next minor, it may be too late for it to fall back.
+    component == Etcd
+        && world.roll_open
+        && check_etcd_path(installed.version, wanted.version).is_ok()
+        && world.oldest_etcd_beside(node).is_none_or(|minor| minor >= wanted.minor())
 }
 
 /// Nothing can be known of a machine that is off, so powering on is a plan of its own.

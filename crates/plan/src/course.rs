@@ -5,13 +5,13 @@ use skeg_spec::Version;
 use crate::{Blocker, Level};
 
 /// How many minors a kubelet may be behind the API servers.
-pub(crate) const KUBELET_SKEW: u32 = 3;
+const KUBELET_SKEW: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Versions {
     /// For one that is out of reach, the last version that the whole cluster ran.
     pub api_servers: Vec<Level>,
-    /// The controller managers, schedulers, kubelets and kube-proxies that can be worked on.
+    /// The controller managers, schedulers, kubelets and kube-proxies that can be seen, on nodes that are leaving too.
     pub followers: Vec<Level>,
     /// The kubelets that cannot, by node.
     pub stranded: Vec<(String, Version)>,

@@ -4,7 +4,7 @@ use skeg_spec::Component::{ApiServer, Etcd};
 
 use crate::bring_up::BringUp;
 use crate::graph::Graph;
-use crate::{Action, Blocker, Disturbance, EtcdMember, Guard, Health, Level, Machine, Node, StepId, World};
+use crate::{Action, Blocker, Disturbance, EtcdMember, Guard, Health, Level, Machine, Node, Service, StepId, World};
 
 /// Why nothing at all may be done.
 pub(crate) fn hopeless(world: &World) -> Option<Blocker> {
@@ -61,12 +61,12 @@ fn found<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
 /// Without a quorum the membership is unknown, so only members that have their data are started.
 fn revive<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
     let holders: Vec<_> = world.control_planes().filter(|node| node.has_etcd_data()).collect();
-    let fails = |node: &&Node| node.service(Etcd).is_some_and(|etcd| etcd.health == Health::Failing);
-    let is_stale = |node: &&Node| node.service(Etcd).is_some_and(|etcd| !etcd.current);
-    let all_fail = holders.iter().all(fails);
+    let services = || holders.iter().map(|node| node.service(Etcd));
+    let is_started = |etcd: &Service| matches!(etcd.health, Health::Healthy | Health::Failing);
+    let all_started = services().all(|etcd| etcd.is_some_and(is_started));
     // New settings or certificates may yet help.
-    let hope = !all_fail || holders.iter().any(is_stale);
-    if all_fail {
+    let hope = !all_started || services().flatten().any(|etcd| etcd.health == Health::Failing && !etcd.current);
+    if all_started {
         graph.block(Blocker::NoQuorum);
     }
     for node in world.control_planes() {
@@ -142,7 +142,5 @@ fn join<'a>(world: &World, graph: &mut Graph, up: &mut BringUp<'a>, node: &'a No
 /// etcd moves ahead of the API servers, and once all its members have a new minor it admits no older one.
 fn joining_level(world: &World, node: &Node) -> Level {
     let wanted = node.wanted[&Etcd];
-    let members = world.control_planes().filter(|other| other.has_etcd_data() && world.member_of(other).is_some());
-    let oldest = members.filter_map(|other| Some(other.service(Etcd)?.level.minor())).min();
-    if oldest > Some(wanted.first_level.minor()) { wanted.level } else { wanted.first_level }
+    if world.oldest_etcd_beside(node) > Some(wanted.first_level.minor()) { wanted.level } else { wanted.first_level }
 }

@@ -32,7 +32,9 @@ pub(crate) fn remove(world: &World, graph: &mut Graph, up: &BringUp) -> Option<S
     }
     // A node that is out of reach knows only the old API servers, and cannot be drained once they are gone.
     let (away, near): (Vec<_>, Vec<_>) = going.into_iter().partition(|node| node.host().is_none());
-    let away: Vec<_> = away.into_iter().map(|node| take_out(world, graph, node, replaced)).collect();
+    // A dead worker has no pods that need somewhere to go.
+    let after = |node: &Node| replaced.filter(|_| node.is_control_plane() || is_ready(node));
+    let away: Vec<_> = away.into_iter().map(|node| take_out(world, graph, node, after(node))).collect();
     let mut last = graph.gate(away).or(replaced);
     let mut workers = Vec::new();
     for node in near {
@@ -65,9 +67,12 @@ fn is_live_voter(world: &World, node: &Node) -> bool {
     world.member_of(node).is_some_and(|member| member.healthy && !member.learner)
 }
 
+fn is_ready(node: &Node) -> bool {
+    node.registration.as_ref().is_some_and(|registration| registration.ready)
+}
+
 fn take_out(world: &World, graph: &mut Graph, node: &Node, mut last: Option<StepId>) -> StepId {
-    let ready = node.registration.as_ref().is_some_and(|registration| registration.ready);
-    if ready && (node.is_healthy(Kubelet) || matches!(node.machine, Machine::Unusable(_))) {
+    if is_ready(node) && (node.is_healthy(Kubelet) || matches!(node.machine, Machine::Unusable(_))) {
         last = Some(graph.on(node, Action::Drain, last));
     }
     if node.is_healthy(ApiServer) {

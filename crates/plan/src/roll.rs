@@ -3,7 +3,7 @@
 use skeg_spec::Component::{self, ApiServer, Containerd, ControllerManager, Etcd, KubeProxy, Kubelet, Scheduler};
 
 use crate::bring_up::BringUp;
-use crate::course::{KUBELET_SKEW, check_etcd_path};
+use crate::course::check_etcd_path;
 use crate::graph::Graph;
 use crate::removal::{may_leave, others_healthy};
 use crate::{Action, Blocker, Change, HookPoint, Level, Node, Phase, Reboot, StepId, World};
@@ -104,17 +104,10 @@ impl Roll<'_> {
         // An API server that is out of reach may be an old one, which no kubelet may get ahead of.
         let gets_ahead = |node: &&Node| node.wanted[&Kubelet].first_level != node.wanted[&Kubelet].level;
         if nodes.iter().any(|node| takes_one_down(node) || gets_ahead(node)) {
-            let missing = world.missing_control_plane();
-            objections.extend(missing.map(|node| Blocker::ControlPlaneMissing { node: node.name.clone() }));
-            // A node that cannot leave is not rolled either, so it stays at its versions.
-            let next = nodes.iter().filter_map(|node| Some(node.wanted.get(&ApiServer)?.level.minor())).max();
-            let lags = |node: &Node| {
-                let mut services = [Kubelet, KubeProxy].into_iter().filter_map(|component| node.service(component));
-                services.any(|service| Some(service.level.minor() + KUBELET_SKEW) < next)
-            };
-            let mut stuck = world.nodes.iter().filter(|node| node.leaving && !may_leave(world, node));
-            let in_the_way = stuck.find(|node| node.is_control_plane() || lags(node)).filter(|_| missing.is_none());
-            objections.extend(in_the_way.map(|node| Blocker::StillLeaving { node: node.name.clone() }));
+            let missing =
+                world.missing_control_plane().map(|node| Blocker::ControlPlaneMissing { node: node.name.clone() });
+            let stuck = world.control_planes().find(|node| node.leaving && !may_leave(world, node));
+            objections.extend(missing.or(stuck.map(|node| Blocker::StillLeaving { node: node.name.clone() })));
             objections.extend((!world.external_etcd && world.etcd.is_none()).then_some(Blocker::NoQuorum));
         }
         objections

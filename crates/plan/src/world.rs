@@ -213,6 +213,13 @@ impl World {
         self.etcd.iter().flatten().find(|member| member.node.as_ref() == Some(&node.name))
     }
 
+    /// The oldest minor among the other etcd members that can be seen.
+    pub(crate) fn oldest_etcd_beside(&self, node: &Node) -> Option<u32> {
+        let others = self.control_planes().filter(|other| other.name != node.name && other.has_etcd_data());
+        let members = others.filter(|other| self.etcd.is_none() || self.member_of(other).is_some());
+        members.filter_map(|other| Some(other.service(Component::Etcd)?.level.minor())).min()
+    }
+
     pub(crate) fn is_founding(&self) -> bool {
         !self.founded && self.etcd.is_none() && self.api.is_none()
     }
