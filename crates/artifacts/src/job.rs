@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use skeg_protocol::{Image, ProgramName, sha256};
+use skeg_protocol::{CNI_PLUGINS, Image, ProgramName, sha256};
 use skeg_spec::{Arch, Source, Version};
 
 use crate::draft::Draft;
@@ -59,7 +59,11 @@ impl Index {
     }
 
     fn path(&self, item: Item, version: Version) -> PathBuf {
-        self.0.join(format!("{item}-{version}.json"))
+        self.0.join(match item {
+            // A skeg that takes other plug-ins from the same release needs an entry of its own.
+            Item::Program(ProgramName::CniPlugins) => format!("{item}-{version}-{}.json", CNI_PLUGINS.join("+")),
+            _ => format!("{item}-{version}.json"),
+        })
     }
 
     pub fn get(&self, item: Item, version: Version) -> Option<Part> {

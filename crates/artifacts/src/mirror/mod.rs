@@ -10,7 +10,8 @@ use anyhow::Result;
 use skeg_protocol::ProgramName;
 use skeg_spec::{Arch, Source, Version};
 
-use crate::{Artifacts, Origin, blocking, folder, packages};
+use crate::draft::Draft;
+use crate::{Artifacts, Origin, blocking, folder, packages, upstream};
 
 pub use layout::Layout;
 pub use server::{Fault, Server};
@@ -20,12 +21,13 @@ pub use server::{Fault, Server};
 /// Only the first call needs the network.
 pub async fn from_packages(artifacts: &Artifacts, kubernetes: Version) -> Result<PathBuf> {
     let (origin, arch) = (Origin { source: Source::Packages, mirror: None }, Arch::NATIVE);
-    let destination = artifacts.store.path(format!("mirrors/{kubernetes}"));
+    let versions = skeg_protocol::sha256(format!("{:?}", upstream::wants(kubernetes)));
+    let destination = artifacts.store.path(format!("mirrors/{kubernetes}-{versions:.8}"));
     if destination.exists() {
         return Ok(destination);
     }
     let release = artifacts.release(&origin, kubernetes, arch).await?;
-    let draft = crate::draft::Draft::inside(&folder::parent_of(&destination)?)?;
+    let draft = Draft::inside(&folder::parent_of(&destination)?)?;
     let mut executables = BTreeMap::new();
     for &name in release.programs.keys() {
         executables.insert(name, artifacts.program(&origin, &release, name).await?.folder.join("bin"));

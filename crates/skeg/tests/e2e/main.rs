@@ -5,3 +5,4 @@ pub mod lab;
 mod lab_hosts;
 mod node_calls;
 mod reaching;
+mod upstream;
