@@ -3,6 +3,7 @@
 mod digest;
 mod draft;
 mod executable;
+mod files;
 mod folder;
 mod image;
 mod job;
@@ -12,6 +13,7 @@ mod packages;
 mod portable;
 mod release;
 mod store;
+mod tool;
 mod upstream;
 
 use std::collections::HashMap;
@@ -22,8 +24,11 @@ use anyhow::Result;
 use skeg_protocol::Program;
 use skeg_spec::Source;
 
+pub use draft::Draft;
+pub use files::CachedFile;
 pub use folder::unpack;
 pub use image::{ImageContents, PackedImage, pack_image};
+pub use tool::Tool;
 pub use upstream::download_program;
 
 /// The cache, and the way to fill it. Any number of tasks and processes may share one.

@@ -76,6 +76,9 @@ impl ControlPlane {
             (status @ 500.., mut body) if !is_eviction => {
                 let mut text = String::new();
                 tokio::io::AsyncReadExt::read_to_string(&mut body, &mut text).await?;
+                if skeg_kube::is_verdict(&text) {
+                    return Ok((status, Box::pin(std::io::Cursor::new(text))));
+                }
                 bail!("status {status}: {:.300}", text.trim())
             }
             response => Ok(response),

@@ -52,6 +52,7 @@ impl Run<'_> {
                 self.engine.ui.event(Event::Planned(&proposal));
             }
             self.approve(&survey, &proposal, &mut approved)?;
+            self.approve_pruning()?;
             let steps = &proposal.plan.steps;
             let founding = steps.iter().any(|step| matches!(step.action, Action::FoundEtcd { .. }));
             if founding {

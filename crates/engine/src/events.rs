@@ -40,6 +40,8 @@ pub struct Proposal {
     pub later_minors: Vec<u32>,
     #[serde(flatten)]
     pub plan: Plan,
+    /// What happens to the objects of add-ons.
+    pub addons: Vec<crate::ObjectChange>,
     /// Consequences that the steps do not show, such as pods that a drain ends for good.
     pub notes: Vec<String>,
 }

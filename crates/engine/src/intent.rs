@@ -54,6 +54,8 @@ pub(crate) fn refuse_fixed_changes(old: &Spec, new: &Spec) -> Result<()> {
         (was.pod_ranges() != is.pod_ranges(), "`network.pods`", "Kubernetes never changes a node's pod range"),
         (was.service_ranges() != is.service_ranges(), "`network.services`", "every Service has its address from them"),
         (was.dns_domain != is.dns_domain, "`network.dnsDomain`", "running pods and issued tokens carry it"),
+        (was.plugin != is.plugin, "`network.plugin`", "running pods and every host's routes belong to the present one"),
+        (was.runs_kube_proxy() && !is.runs_kube_proxy(), "`network.kubeProxy`", "its rules would stay on every host"),
         (is_external(old) != is_external(new), "`controlPlane.externalEtcd`", "the cluster's data would stay behind"),
     ];
     let refused = changes.iter().filter(|(changed, ..)| *changed);
@@ -86,6 +88,7 @@ fn read_inputs(spec: &Spec) -> Result<BTreeMap<PathBuf, Secret>> {
     };
     extra
         .chain(etcd)
+        .chain(spec.security.files())
         .map(|path| read(path).with_context(|| BadInput(format!("cannot read {}", path.display()))))
         .collect()
 }

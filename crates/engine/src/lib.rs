@@ -1,5 +1,6 @@
 //! Observes, plans and executes. Every command that changes a cluster is this one loop with a different intent.
 
+mod addons;
 mod commands;
 mod control_plane;
 mod converge;
@@ -23,6 +24,7 @@ use skeg_artifacts::Artifacts;
 use skeg_spec::Source;
 use skeg_state::{Folders, Location, Store};
 
+pub use addons::{ObjectChange, Verb};
 pub use commands::{ComponentStatus, Listing, NodeStatus, RebootChoice, Status};
 pub use converge::Outcome;
 pub use events::{Event, Proposal, Ui};

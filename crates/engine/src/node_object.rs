@@ -80,6 +80,15 @@ impl Node {
         }
     }
 
+    /// Where skeg installs no network plug-in, the lack of one is no fault.
+    pub fn readiness_with(&self, plugin: skeg_spec::Plugin) -> Result<(), String> {
+        let lacks_only_network =
+            |why: &str| why.starts_with("the Node is not Ready: container runtime network not ready");
+        self.readiness().or_else(|why| {
+            if plugin == skeg_spec::Plugin::None && lacks_only_network(&why) { Ok(()) } else { Err(why) }
+        })
+    }
+
     pub fn kubelet_version(&self) -> Option<skeg_spec::Version> {
         self.status.node_info.kubelet_version.split(['-', '+']).next()?.parse().ok()
     }

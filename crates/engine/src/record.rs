@@ -47,6 +47,9 @@ pub(crate) struct Record {
     pub rolling_back: bool,
     /// The nodes that are to be rebooted, each with the boot that must end.
     pub reboots: BTreeMap<String, String>,
+    /// The versions of the add-ons that come from the catalogue.
+    #[serde(default)]
+    pub addon_versions: BTreeMap<String, String>,
 }
 
 impl Record {
@@ -72,6 +75,7 @@ impl Record {
             roll_open: false,
             rolling_back: false,
             reboots: BTreeMap::new(),
+            addon_versions: BTreeMap::new(),
         })
     }
 

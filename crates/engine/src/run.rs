@@ -26,6 +26,8 @@ pub enum Subject<'a> {
 pub(crate) struct Run<'a> {
     pub engine: &'a Engine,
     pub machines: Arc<Machines>,
+    /// `None` if the command has only the cluster's name.
+    pub addons: Option<crate::addons::Addons>,
     lock: Option<&'a Lock>,
     /// What the store holds.
     stored: Mutex<Option<Record>>,
@@ -115,8 +117,16 @@ impl<'a> Run<'a> {
         let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
         let machines = Machines::new(engine, &record, holder).await?;
         let is_new = stored.is_none();
-        let run =
-            Self { engine, machines, lock, stored: stored.into(), keepers: Default::default(), summary: None.into() };
+        let addons = matches!(subject, Subject::File(_)).then(Default::default);
+        let run = Self {
+            engine,
+            machines,
+            addons,
+            lock,
+            stored: stored.into(),
+            keepers: Default::default(),
+            summary: None.into(),
+        };
         let mut sights = run.machines.look(&known_machines(&record)).await?;
         if let Some(newer) = run.newer_record(&record, is_new, &sights).await? {
             engine.notice(format!("taking the keys and members of `{}` from its control plane", record.name()));

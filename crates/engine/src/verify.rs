@@ -8,7 +8,7 @@ use skeg_kube::Api;
 use skeg_protocol::calls::{Logs, Resolve};
 use skeg_protocol::{Connection, Observation};
 use skeg_render::Member;
-use skeg_spec::Component;
+use skeg_spec::{Component, Plugin};
 use tokio::io::AsyncReadExt;
 
 use crate::gather;
@@ -23,13 +23,16 @@ const PROBATION: i64 = 10_000;
 /// Every node is Ready and resolves a Service, and no component has died meanwhile.
 pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
     let (spec, timeout, api) = (survey.record.spec(), run.engine.options.timeout, survey.control_plane.api());
+    let plugin = spec.network.plugin;
     let check = async |member: &Member, before: &Observation| {
         let connection = run.machines.connect(&survey.record.machine(member)).await?;
         let name = Some(member.name.as_str());
-        if survey.view.node(&member.name).is_none_or(|node| reports(node, before).is_err()) {
-            run.engine.step(name, "wait until Ready", await_ready(&api, &member.name, &connection, timeout)).await?;
+        if survey.view.node(&member.name).is_none_or(|node| reports(node, before, plugin).is_err()) {
+            run.engine
+                .step(name, "wait until Ready", await_ready(&api, &member.name, &connection, plugin, timeout))
+                .await?;
         }
-        if spec.components.coredns.replicas != Some(0) {
+        if spec.components.coredns.replicas != Some(0) && plugin != Plugin::None {
             let service = format!("kubernetes.default.svc.{}", spec.network.dns_domain);
             let call = Resolve { server: spec.network.dns_address(), name: service, deadline: timeout };
             if let Err(error) = connection.call(call).await {
@@ -42,16 +45,22 @@ pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
 }
 
 /// A Node can say Ready from before its host rebooted or its kubelet changed.
-fn reports(node: &Node, host: &Observation) -> Result<(), String> {
+fn reports(node: &Node, host: &Observation, plugin: Plugin) -> Result<(), String> {
     let kubelet = host.services.get(&Component::Kubelet).map(|state| state.version);
-    node.readiness()?;
+    node.readiness_with(plugin)?;
     let is_fresh = node.status.node_info.boot_id == host.facts.boot_id && node.kubelet_version() == kubelet;
     is_fresh.then_some(()).ok_or_else(|| "its kubelet has not reported since it started".into())
 }
 
-pub(crate) async fn await_ready(api: &Api, name: &str, connection: &Connection, timeout: Duration) -> Result<()> {
+pub(crate) async fn await_ready(
+    api: &Api,
+    name: &str,
+    connection: &Connection,
+    plugin: Plugin,
+    timeout: Duration,
+) -> Result<()> {
     let host = observe(connection).await?;
-    match api.wait(NODES, name, timeout, |node| reports(node, &host)).await {
+    match api.wait(NODES, name, timeout, |node| reports(node, &host, plugin)).await {
         Err(error) => Err(anyhow!("{error:#}\n{}", log_tail(connection, Component::Kubelet).await)),
         ready => ready,
     }

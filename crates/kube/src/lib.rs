@@ -1,6 +1,10 @@
 //! A thin layer over the Kubernetes API. Callers name only the fields that they read.
 
+mod bulk;
+mod difference;
+mod kinds;
 mod objects;
+mod readiness;
 mod relay;
 
 use std::time::Duration;
@@ -15,6 +19,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use bulk::{in_parallel, is_verdict, poll, reason};
+pub use difference::{changed_fields, plainly_holds};
+pub use kinds::{Id, Key, Kinds};
 pub use objects::object_path;
 pub use relay::relay;
 

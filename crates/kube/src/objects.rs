@@ -20,9 +20,12 @@ impl Api {
     /// Server-side apply. Fields that somebody else has changed are taken back.
     pub async fn apply(&self, object: &Value) -> Result<Value> {
         let path = object_path(object)?;
-        let target = format!("{path}?fieldManager=skeg&force=true&fieldValidation=Strict");
-        let applied = self.send(Method::PATCH, &target, "application/apply-patch+yaml", object).await;
-        applied.with_context(|| format!("cannot apply {path}"))
+        self.apply_at(&path, "", object).await.with_context(|| format!("cannot apply {path}"))
+    }
+
+    pub(crate) async fn apply_at(&self, path: &str, options: &str, object: &Value) -> Result<Value> {
+        let target = format!("{path}?fieldManager=skeg&force=true&fieldValidation=Strict{options}");
+        self.send(Method::PATCH, &target, "application/apply-patch+yaml", object).await
     }
 
     /// Whether the live object has everything that `object` says.

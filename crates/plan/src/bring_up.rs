@@ -20,6 +20,7 @@ pub(crate) struct BringUp<'a> {
     pub api_expected: bool,
     /// After it, etcd's membership has every control plane that it can have.
     pub membership: Option<StepId>,
+    pub early_addons: Option<StepId>,
 }
 
 #[derive(Default)]
@@ -179,7 +180,8 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
     }
     let early = world.api.as_ref().is_none_or(|api| api.early_objects_differ);
     up.api = early.then(|| graph.on_cluster(Action::ApplyObjects { phase: Phase::Early }, serving)).or(serving);
-    for node in nodes {
+    let mut kubelets = Vec::new();
+    for &node in &nodes {
         let (agent, api) = (up.of(node).step(Agent), up.api);
         for component in [ControllerManager, Scheduler] {
             up.ensure(world, graph, node, component, agent.into_iter().chain(serving));
@@ -191,8 +193,17 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
         let before = [agent, runtime, images, registered, serving].into_iter().flatten();
         let kubelet = up.ensure(world, graph, node, Kubelet, before);
         up.ensure(world, graph, node, KubeProxy, [agent, registered, api].into_iter().flatten());
-        let ready = kubelet.map(|kubelet| graph.on(node, Action::AwaitReady, [kubelet]));
-        up.of(node).all.extend([images, registered, ready].into_iter().flatten());
+        kubelets.extend(kubelet.map(|kubelet| (node, kubelet)));
+        up.of(node).all.extend([images, registered].into_iter().flatten());
+    }
+    // A network plug-in needs running kubelets, and no node is Ready without it.
+    if world.addons.contains(&Phase::Early) {
+        let started = nodes.iter().flat_map(|node| up.steps_of(node)).copied().chain(up.api);
+        up.early_addons = Some(graph.on_cluster(Action::ApplyAddons { phase: Phase::Early }, started));
+    }
+    for (node, kubelet) in kubelets {
+        let ready = graph.on(node, Action::AwaitReady, up.early_addons.into_iter().chain([kubelet]));
+        up.of(node).all.push(ready);
     }
 }
 

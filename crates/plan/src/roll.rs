@@ -47,6 +47,11 @@ pub(crate) fn roll<'a>(world: &'a World, graph: &'a mut Graph, up: &'a BringUp<'
         let after = roll.graph.gate(running.copied().chain(last));
         last = Some(roll.graph.on_cluster(Action::ApplyObjects { phase: Phase::Late }, after));
     }
+    if world.addons.contains(&Phase::Late) {
+        let brought_up = world.staying().flat_map(|node| up.steps_of(node)).copied();
+        let after = brought_up.chain(up.early_addons).chain(last);
+        last = Some(roll.graph.on_cluster(Action::ApplyAddons { phase: Phase::Late }, after));
+    }
     if rolling {
         let last = roll.hook(None, HookPoint::AfterRoll, last);
         roll.graph.on_cluster(Action::CloseRoll, last);
@@ -116,7 +121,8 @@ impl Roll<'_> {
     fn run(&mut self, nodes: &[&Node], removed: Option<StepId>) -> Option<StepId> {
         let (world, up) = (self.world, self.up);
         let brought_up = world.staying().flat_map(|node| up.steps_of(node)).copied();
-        let mut last = self.graph.gate(brought_up.chain(up.membership).chain(up.api).chain(removed));
+        let mut last =
+            self.graph.gate(brought_up.chain(up.membership).chain(up.api).chain(up.early_addons).chain(removed));
         let moves = |roll: &Self, components: &[Component]| {
             nodes.iter().any(|node| components.iter().any(|&component| roll.old_level(node, component).is_some()))
         };

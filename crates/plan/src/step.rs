@@ -89,6 +89,10 @@ pub enum Action {
     ApplyObjects {
         phase: Phase,
     },
+    /// The late phase also prunes.
+    ApplyAddons {
+        phase: Phase,
+    },
     Register,
     AwaitReady,
     /// Asks the new programs whether they accept their flags and gates.
@@ -168,8 +172,10 @@ impl fmt::Display for Action {
             Self::AddLearner => "add an etcd learner",
             Self::Promote => "promote the etcd learner",
             Self::YieldLeadership => "hand on etcd leadership, if held",
-            Self::ApplyObjects { phase: Phase::Early } => "apply access rules and early objects",
-            Self::ApplyObjects { phase: Phase::Late } => "apply DNS and late objects",
+            Self::ApplyObjects { phase: Phase::Early } => "apply access rules",
+            Self::ApplyObjects { phase: Phase::Late } => "apply DNS",
+            Self::ApplyAddons { phase: Phase::Early } => "apply early add-ons",
+            Self::ApplyAddons { phase: Phase::Late } => "apply add-ons",
             Self::Register => "set the Node's ranges, labels and taints",
             Self::AwaitReady => "wait until Ready",
             Self::Rehearse => "check flags against the new programs",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use skeg_spec::{Component, Role, Version};
+use skeg_spec::{Component, Phase, Role, Version};
 
 use crate::{Blocker, HookPoint};
 
@@ -26,6 +26,8 @@ pub struct World {
     /// What forbids a roll, such as a removed API that is still in use.
     pub obstacles: Vec<Blocker>,
     pub delete_local_volumes: bool,
+    /// The phases in which add-ons are to be applied or pruned.
+    pub addons: BTreeSet<Phase>,
 }
 
 #[derive(Clone, Debug, Default)]

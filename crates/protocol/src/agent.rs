@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use skeg_spec::Role;
+use skeg_spec::{Plugin, Role};
 
 /// The version of [`Config`].
 pub const FORMAT: u32 = 1;
@@ -44,6 +44,9 @@ pub struct VirtualIp {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodNetwork {
+    /// With any but the built-in one, the agent leaves the network alone.
+    #[serde(default)]
+    pub plugin: Plugin,
     pub node_ranges: Vec<IpNet>,
     pub cluster_ranges: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,

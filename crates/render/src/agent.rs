@@ -30,6 +30,7 @@ pub(crate) fn agent(mut service: Builder) -> Result<Service> {
         kubeconfig: service.kubeconfig("skeg-agent", &pki("skeg-agent"), Subject::user(&user, Some(group))),
         virtual_ip: virtual_ip.map(|address| VirtualIp { address, peers: peers.collect() }),
         network: PodNetwork {
+            plugin: cluster.spec.network.plugin,
             node_ranges: member.pod_ranges(cluster.spec)?,
             cluster_ranges: cluster.spec.network.pod_ranges(),
             service_ranges: cluster.spec.network.service_ranges(),

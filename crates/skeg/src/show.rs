@@ -114,6 +114,10 @@ pub fn proposal(proposal: &Proposal) -> String {
             names.len().checked_sub(NAMED + 1).map_or_else(String::new, |more| format!(" and {} more", more + 1));
         _ = writeln!(text, "  {}{more}\n    {}", names[..names.len().min(NAMED)].join(", "), lines.join("\n    "));
     }
+    for changes in proposal.addons.chunk_by(|one, next| one.addon == next.addon) {
+        _ = writeln!(text, "  add-on `{}`", changes[0].addon);
+        changes.iter().for_each(|change| _ = writeln!(text, "    {change}"));
+    }
     proposal
         .later_minors
         .iter()

@@ -9,6 +9,7 @@ use skeg_protocol::paths;
 
 use crate::task::{absent_is_fine, write_file};
 
+pub const FILE: &str = "10-skeg.conflist";
 /// Under `/run`, so that the addresses of pods that died with the host are free again.
 const LEASES: &str = "/run/skeg/pod-addresses";
 const DETECTION: &str = "/proc/sys/net/ipv6/conf/default/accept_dad";
@@ -16,7 +17,7 @@ const DETECTION: &str = "/proc/sys/net/ipv6/conf/default/accept_dad";
 const FORMER_DETECTION: &str = "/run/skeg/accept_dad";
 
 fn path() -> String {
-    format!("{}/10-skeg.conflist", paths::CNI_CONFIG)
+    format!("{}/{FILE}", paths::CNI_CONFIG)
 }
 
 pub async fn write(node_ranges: &[IpNet], mtu: u32) -> Result<()> {

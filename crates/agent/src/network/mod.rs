@@ -3,6 +3,7 @@
 mod cni;
 mod firewall;
 mod peers;
+mod plugin;
 mod routes;
 mod tunnel;
 
@@ -15,6 +16,8 @@ use rtnetlink::MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Ifaddr, Ipv6Route, Li
 use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use skeg_protocol::agent::{Config, PodNetwork, Tunnel};
+use skeg_protocol::paths;
+use skeg_spec::Plugin;
 use tokio::time::{Instant, sleep};
 
 use self::peers::{Node, Peer, Site};
@@ -36,6 +39,10 @@ struct Network {
 
 /// Returns once pods can start on this node. The task keeps the routes to the others.
 pub async fn start(config: &Config, api: Api) -> Result<Task> {
+    plugin::set_rivals_aside(paths::CNI_CONFIG.as_ref(), config.network.plugin)?;
+    if config.network.plugin != Plugin::Builtin {
+        return plugin::load_modules(config.network.plugin).await.map(|()| Task::spawn(async {}));
+    }
     let (connection, _, mut events) =
         rtnetlink::new_multicast_connection(&[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route])
             .context("cannot follow changes of links and routes")?;
@@ -69,6 +76,7 @@ pub async fn start(config: &Config, api: Api) -> Result<Task> {
 pub async fn clean_up() -> Result<()> {
     let netlink = Netlink::open()?;
     cni::remove()?;
+    plugin::restore_rivals(paths::CNI_CONFIG.as_ref())?;
     tunnel::remove(&netlink).await?;
     routes::converge(&netlink, Default::default(), |_| true).await?;
     firewall::remove().await

@@ -80,6 +80,12 @@ pub async fn newest(store: &Store, request: VersionRequest) -> Result<Version> {
     Ok(choose(request, offered)?)
 }
 
+/// Answers a folder with the files of one package of conda-forge's.
+pub async fn for_this_machine(work: &Path, package: &str, version: Version) -> Result<PathBuf> {
+    anyhow::ensure!(cfg!(target_os = "linux"), "the `packages` source has programs only for Linux");
+    conda::download(work, Arch::NATIVE, &[(package, version)].into()).await
+}
+
 fn choose(request: VersionRequest, offered: Vec<Version>) -> Result<Version, Lacking> {
     let newest = offered.iter().copied().filter(|&version| request.admits(version)).max();
     newest.ok_or_else(|| Lacking::new("conda-forge", request, offered))

@@ -91,6 +91,10 @@ impl Client {
 
     /// Saves a file at `path`, and fails unless it has this SHA-256.
     pub async fn download(&self, url: &Url, digest: &str, label: &str, path: &Path) -> Result<()> {
+        self.save(url, Some(digest), u64::MAX, label, path).await
+    }
+
+    pub async fn save(&self, url: &Url, digest: Option<&str>, most_bytes: u64, label: &str, path: &Path) -> Result<()> {
         let save = |mut response: Response| async move {
             let mut state = Progress { item: label.into(), done: 0, total: response.content_length(), finished: false };
             let mut file = BufWriter::with_capacity(BUFFER, tokio::fs::File::create(path).await?);
@@ -99,10 +103,12 @@ impl Client {
                 hasher.write_all(&chunk)?;
                 file.write_all(&chunk).await.with_context(|| format!("cannot write {}", path.display()))?;
                 state.done += chunk.len() as u64;
+                ensure!(state.done <= most_bytes, "it is larger than {} MiB", most_bytes >> 20);
                 (self.progress)(state.clone());
             }
             file.flush().await.with_context(|| format!("cannot write {}", path.display()))?;
             let (found, _) = hasher.finish();
+            let digest = digest.unwrap_or(&found);
             ensure!(found == digest, "its checksum is {found}, but the published one is {digest}");
             (self.progress)(Progress { finished: true, ..state });
             Ok(())

@@ -5,7 +5,7 @@ mod http;
 mod registry;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -16,11 +16,13 @@ use skeg_spec::{Arch, Proxy, Version, VersionRequest};
 use crate::draft::Draft;
 use crate::job::{Item, Job, kubernetes_programs};
 use crate::release::Lacking;
-use crate::{Origin, Unobtainable, blocking, folder};
+use crate::{Origin, Reporter, Unobtainable, blocking, folder};
 use catalogue::{Contents, Published};
 use http::{Client, NotFound};
 
 pub use catalogue::wants;
+
+const LARGEST_FILE: u64 = 64 << 20;
 
 pub async fn newest(origin: &Origin, request: VersionRequest) -> Result<Version> {
     let client = Client::new(origin.mirror.clone(), &Proxy::default(), Arc::new(drop))?;
@@ -95,6 +97,33 @@ pub async fn download_program(
         folder::publish(&files, &destination)
     })
     .await
+}
+
+/// Answers a folder within `work` that has the release file's executables under `bin`.
+pub async fn download_published(
+    origin: &Origin,
+    published: &Published,
+    label: &str,
+    progress: Reporter,
+    work: &Path,
+) -> Result<PathBuf> {
+    let (client, files) = (Client::new(origin.mirror.clone(), &Proxy::default(), progress)?, work.join("files"));
+    download(&client, published, label, &work.join("download")).await?;
+    fill(&files, &published.contents, &work.join("download")).map(|()| files)
+}
+
+/// Saves a manifest or a chart at `path`.
+pub async fn download_file(
+    url: &str,
+    digest: Option<&str>,
+    mirror: Option<&str>,
+    progress: Reporter,
+    path: &Path,
+) -> Result<()> {
+    let client = Client::new(mirror.map(Into::into), &Proxy::default(), progress)?;
+    let address = url.strip_prefix("https://").map_or_else(|| Ok(url.parse()?), |file| client.site_url(file))?;
+    let label = url.rsplit('/').next().unwrap_or(url);
+    client.save(&address, digest, LARGEST_FILE, label, path).await
 }
 
 async fn download(client: &Client, published: &Published, label: &str, path: &Path) -> Result<()> {

@@ -27,7 +27,7 @@ pub enum RebootChoice {
 }
 
 impl Engine {
-    /// What `apply` would do. Nothing is changed, locked or downloaded.
+    /// What `apply` would do. Nothing is changed or locked, and only what add-ons need is downloaded.
     pub async fn plan(&self, cluster: &Cluster) -> Result<Proposal> {
         let (run, opening) = self.look(Subject::File(cluster)).await?;
         Survey::take(&run, opening).await?.propose(&run, Fetch::No).await
@@ -66,6 +66,7 @@ impl Engine {
             self.artifacts.verify(&origin, release).await?;
         }
         self.artifacts.skeg(Arch::NATIVE, None, None).await?;
+        self.fetch_addons(&record).await?;
         Ok(record.releases)
     }
 

@@ -11,7 +11,7 @@ use skeg_plan::{Action, HookPoint, Phase};
 use skeg_protocol::calls::{self, Claim, SetEtcdAside, SnapshotEtcd, Stop};
 use skeg_protocol::{Connection, Identity, NODE_FORMAT};
 use skeg_render::{Member, founding_environment, joining_environment};
-use skeg_spec::{Component, Role};
+use skeg_spec::{Component, Plugin, Role};
 
 use super::{Executor, drain, release_leases};
 use crate::machines::observe;
@@ -40,6 +40,7 @@ impl Executor<'_> {
             Action::CloseRoll => self.run.update(|record| record.roll_open = false).await,
             Action::RemoveMember { id } => self.remove_member(id, None).await,
             Action::ApplyObjects { phase } => self.apply_objects(phase).await,
+            Action::ApplyAddons { phase } => self.run.apply_addons(self.survey, phase).await,
             Action::Rehearse => self.rehearse().await,
             Action::Snapshot => self.snapshot().await,
             Action::Hook { point } => self.run_hooks_here(point).await,
@@ -82,7 +83,14 @@ impl Executor<'_> {
             Action::RemoveMember { id } => self.remove_member(id, Some(name)).await,
             Action::Register => node_object::register(&self.api, name, &member.node_object(record.spec())?).await,
             Action::AwaitReady => {
-                verify::await_ready(&self.api, name, &self.connect(member).await?, self.timeout()).await
+                verify::await_ready(
+                    &self.api,
+                    name,
+                    &self.connect(member).await?,
+                    record.spec().network.plugin,
+                    self.timeout(),
+                )
+                .await
             }
             Action::Hook { point } => self.run_hooks_on(member, point).await,
             Action::Drain => {
@@ -137,7 +145,7 @@ impl Executor<'_> {
         for workload in workloads {
             let live = self.api.apply(workload).await?;
             // A first rollout needs nodes, and is covered by the final check of DNS.
-            if live["metadata"]["generation"] != 1 {
+            if live["metadata"]["generation"] != 1 && self.survey.record.spec().network.plugin != Plugin::None {
                 let path = skeg_kube::object_path(workload)?;
                 let (collection, name) = path.rsplit_once('/').context("an object without a name")?;
                 self.api.wait(collection, name, self.timeout(), |live: &Value| rolled_out(name, live)).await?;

@@ -108,13 +108,16 @@ impl Survey {
             version: self.stage.control_plane.version,
             later_minors: self.stage.later_minors.clone(),
             plan: Default::default(),
+            addons: Vec::new(),
             notes: Vec::new(),
         };
         if let Some(refusal) = self.refusal.clone() {
             proposal.plan.blockers.push(refusal);
             return Ok(proposal);
         }
-        let mut world = self.world(run).await?;
+        let (mut world, addons) = tokio::try_join!(self.world(run), run.pending_addons(self))?;
+        (world.addons, proposal.addons) = (addons.phases, addons.changes);
+        run.addons.iter().for_each(|addons| self.record.addon_versions = addons.versions());
         proposal.plan = skeg_plan::plan(&world);
         // Budgets and APIs in use are costly to read, so they are read only for a plan that they could hinder.
         world.obstacles = obstacles::examine(self, &run.engine.options, &mut proposal).await?;
@@ -122,6 +125,7 @@ impl Survey {
             proposal.plan = skeg_plan::plan(&world);
             proposal.notes.clear();
         }
+        proposal.notes.extend(addons.notes);
         Ok(proposal)
     }
 
@@ -211,6 +215,7 @@ impl Survey {
             roll_open: record.roll_open,
             hooks: points.into_iter().filter(|point| !hooks_at(&spec.hooks, *point).is_empty()).collect(),
             obstacles: Vec::new(),
+            addons: BTreeSet::new(),
             delete_local_volumes: run.engine.options.delete_local_volumes,
         })
     }
@@ -227,7 +232,7 @@ impl Survey {
         let registration = self.view.node(&member.name).map(|node| Registration {
             current: node.patch(&object).is_none(),
             gains_evicting_taint: node.gains_evicting_taint(&object),
-            ready: node.readiness().is_ok(),
+            ready: node.readiness_with(spec.network.plugin).is_ok(),
             cordoned_by_skeg: node.cordoned_by_skeg(),
             local_volumes: volumes.get(&member.name).cloned().unwrap_or_default(),
         });

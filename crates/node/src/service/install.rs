@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use skeg_protocol::{Installed, Service};
+use skeg_protocol::{Installed, Service, paths};
 use skeg_spec::Component;
 
 use super::kept;
@@ -90,7 +90,9 @@ pub fn uninstall(component: Component, manager: Manager) -> Result<()> {
 
 /// Whether the service's files and links are as installed.
 pub fn is_intact(service: &Service, manager: Manager) -> bool {
-    entries(service).all(|(path, entry)| entry.is_at(&path)) && manager.is_intact(service)
+    // Calico and Cilium put their own builds in the place of the stock plug-ins.
+    let is_replaced = |path: &Path| path.starts_with(paths::CNI_BIN) && !path.is_symlink() && path.is_file();
+    entries(service).all(|(path, entry)| entry.is_at(&path) || is_replaced(&path)) && manager.is_intact(service)
 }
 
 fn entries(service: &Service) -> impl Iterator<Item = (PathBuf, Entry)> {
