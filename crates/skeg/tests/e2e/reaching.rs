@@ -1,5 +1,6 @@
 //! Reaching hosts: the SSH provider against real sshd, sudo and login shells.
 
+mod commands;
 mod keys;
 mod logins;
 
