@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 
 use crate::{ConnectError, Machine, Power, Provider};
 use bootstrap::Platform;
+use password::Refused;
 use route::Route;
 use session::Session;
 
@@ -34,6 +35,8 @@ pub struct SshProvider {
     programs: tokio::sync::Mutex<BTreeMap<Platform, Cached>>,
     chosen: Mutex<BTreeMap<String, Cached>>,
     passwords: password::Passwords,
+    /// By host. Trying a wrong password in every round of a run would lock the account.
+    refusals: Mutex<BTreeMap<String, Refused>>,
     jump_logins: Semaphore,
     /// The jump hosts whose keys have had their chance to be recorded.
     jump_hosts_met: tokio::sync::Mutex<BTreeSet<String>>,
@@ -48,6 +51,7 @@ impl SshProvider {
             programs: Default::default(),
             chosen: Default::default(),
             passwords: Default::default(),
+            refusals: Default::default(),
             jump_logins: Semaphore::new(LOGINS_THROUGH_JUMP_HOSTS),
             jump_hosts_met: Default::default(),
         }
@@ -60,10 +64,17 @@ impl SshProvider {
 
     async fn open(&self, machine: &Machine) -> Result<Connection> {
         let host = host_of(machine)?;
-        let (mut session, platform) = self.log_in(&Route::to(host, &self.settings).await?).await?;
+        let route = Route::to(host, &self.settings).await?;
+        if let Some(refused) = self.refusals.lock().unwrap().get(&route.key_name()) {
+            return Err(refused.clone().into());
+        }
+        let (mut session, platform) = self.log_in(&route).await?;
         let program = self.program(platform).await?;
         let password_file = host.sudo_password_file.as_ref().or(self.settings.sudo_password_file.as_ref());
-        bootstrap::become_root(&mut session, self.passwords.get(password_file)).await?;
+        bootstrap::become_root(&mut session, self.passwords.get(password_file)).await.inspect_err(|error| {
+            let refused = error.downcast_ref().cloned();
+            self.refusals.lock().unwrap().extend(refused.map(|refused| (route.key_name(), refused)));
+        })?;
         bootstrap::start(&mut session, &program).await?;
         let connection = session.into_connection().await?;
         self.chosen.lock().unwrap().extend([(host.address.clone(), program.clone()), (machine.name.clone(), program)]);

@@ -8,6 +8,7 @@ use skeg_artifacts::Cached;
 use skeg_protocol::paths;
 use skeg_spec::{Arch, Version};
 
+use super::password::Refused;
 use super::quoting;
 use super::route::Route;
 use super::session::Session;
@@ -54,7 +55,7 @@ pub async fn become_root(session: &mut Session, password: impl Future<Output = R
     session.send("the sudo password", format!("{password}\n{password}\n").as_bytes()).await?;
     match session.report("sudo to check the password").await? {
         (word, _) if word == "root" => Ok(()),
-        (_, why) => bail!("the sudo password is wrong, or the user may not use sudo ({why})"),
+        (_, why) => bail!(Refused(why)),
     }
 }
 

@@ -8,6 +8,10 @@ use tokio::sync::OnceCell;
 
 pub const VARIABLE: &str = "SKEG_SUDO_PASSWORD";
 
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the sudo password is wrong, or the user may not use sudo ({0})")]
+pub struct Refused(pub String);
+
 #[derive(Default)]
 pub struct Passwords {
     /// Asked for once, for all hosts.

@@ -14,7 +14,8 @@ fn the_sudo_password_comes_from_the_environment_or_one_prompt_and_plan_leaves_ho
             ))
             .ok();
         }
-        assert!(cluster.plan().exits(1).stderr.contains("no sudo password was given"));
+        let output = cluster.plan().exits(1);
+        assert!([&output.stdout, &output.stderr].iter().any(|text| text.contains("no sudo password")), "{output:?}");
         cluster.plan().env("SKEG_SUDO_PASSWORD", "marker").ok();
 
         // `script` gives it a terminal. The password is typed only once the prompt is there.

@@ -4,7 +4,7 @@ use skeg_providers::Provider;
 use skeg_spec::Ssh;
 
 use super::{Client, machine, settings};
-use crate::lab::{self, Command, Hosts};
+use crate::lab::{self, Command, Hosts, eventually};
 
 #[test]
 fn any_login_shell_works_however_noisy_and_arguments_stay_text() {
@@ -39,8 +39,12 @@ fn sudo_gets_its_password_whatever_it_prompts_and_a_missing_or_wrong_one_is_name
         let with = |text| Client::new(Ssh { sudo_password_file: Some(lab.write("password", text)), ..settings(lab) });
 
         Client::new(settings(lab)).unreachable(&host.address, &[&host.address, "no sudo password", "sudoPasswordFile"]);
-        let message = with("marker wrong".into()).unreachable(&host.address, &["the sudo password is wrong"]);
-        assert!(!message.contains("marker"));
+        let mistaken = with("marker wrong".into());
+        for _ in 0..2 {
+            assert!(!mistaken.unreachable(&host.address, &["the sudo password is wrong"]).contains("marker"));
+        }
+        let failures = || host.sh("journalctl | grep -c 'incorrect password attempt'").quiet().output().stdout;
+        eventually("one failure in the host's log", || failures() == "1\n");
 
         let client = with(format!("{password}\r\n"));
         let connection = client.connect(&host.address).unwrap();
