@@ -21,7 +21,9 @@ pub async fn check(probe: &Probe, patience: Duration) -> Result<()> {
     let outcome = tokio::time::timeout(patience, ask(probe)).await;
     outcome.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}"))).with_context(|| match probe {
         Probe::Tcp(address) => address.to_string(),
-        Probe::UnixSocket(name) | Probe::Http(name) | Probe::FileHolds { path: name, .. } => name.clone(),
+        Probe::UnixSocket(name) | Probe::Http(name) | Probe::AnyHttp(name) | Probe::FileHolds { path: name, .. } => {
+            name.clone()
+        }
     })
 }
 
@@ -30,14 +32,18 @@ async fn ask(probe: &Probe) -> Result<()> {
         Probe::Tcp(address) => drop(TcpStream::connect(address).await?),
         Probe::UnixSocket(path) => drop(UnixStream::connect(path).await?),
         Probe::FileHolds { path, text } => ensure!(disk::peek(path) == text.trim(), "does not hold {text} yet"),
-        Probe::Http(url) => {
+        Probe::Http(url) | Probe::AnyHttp(url) => {
             let peer = if url.starts_with("https:") { Peer::Anonymous } else { Peer::Plain };
             let response = client(peer)?.get(url).send().await.map_err(|error| anyhow!("{}", root_cause(error)))?;
             let status = response.status();
             // Reading to the end also frees the connection for the next try.
             let body = response.text().await?;
             let failed_checks: Vec<_> = body.lines().filter(|line| !line.starts_with("[+]")).collect();
-            ensure!(status == 200, "answers {status}: {:.300}", failed_checks.join("; "));
+            ensure!(
+                status == 200 || matches!(probe, Probe::AnyHttp(_)),
+                "answers {status}: {:.300}",
+                failed_checks.join("; ")
+            );
         }
     }
     Ok(())

@@ -180,6 +180,12 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
     }
     let early = world.api.as_ref().is_none_or(|api| api.early_objects_differ);
     up.api = early.then(|| graph.on_cluster(Action::ApplyObjects { phase: Phase::Early }, serving)).or(serving);
+    // Kubelets start in the time that a new API server needs to get from answering to ready.
+    let answering = world.is_founding().then(|| graph.on_cluster(Action::AwaitApi, None)).or(serving);
+    if world.is_founding() {
+        let dns = graph.on_cluster(Action::StartDns, answering);
+        up.api = graph.gate(up.api.into_iter().chain([dns]));
+    }
     let mut kubelets = Vec::new();
     for &node in &nodes {
         let (agent, api) = (up.of(node).step(Agent), up.api);
@@ -189,8 +195,8 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
         let runtime = up.ensure(world, graph, node, Containerd, agent);
         let images =
             node.host().is_some_and(|host| !host.has_images).then(|| graph.on(node, Action::LoadImages, runtime));
-        let registered = register(world, graph, node, serving);
-        let before = [agent, runtime, images, registered, serving].into_iter().flatten();
+        let registered = register(world, graph, node, answering);
+        let before = [agent, runtime, images, registered, answering].into_iter().flatten();
         let kubelet = up.ensure(world, graph, node, Kubelet, before);
         up.ensure(world, graph, node, KubeProxy, [agent, registered, api].into_iter().flatten());
         kubelets.extend(kubelet.map(|kubelet| (node, kubelet)));

@@ -93,6 +93,10 @@ pub enum Action {
     ApplyAddons {
         phase: Phase,
     },
+    /// Waits until a new API server takes writes, which it does a second or two before it is ready.
+    AwaitApi,
+    /// Starts the first DNS pods ahead of their controllers.
+    StartDns,
     Register,
     AwaitReady,
     /// Asks the new programs whether they accept their flags and gates.
@@ -135,7 +139,10 @@ pub enum HookPoint {
 impl Action {
     /// Whether it changes nothing that a user could see.
     pub fn is_bookkeeping(self) -> bool {
-        matches!(self, Self::Gate | Self::MarkFounded | Self::OpenRoll | Self::CloseRoll | Self::CloseReboot)
+        matches!(
+            self,
+            Self::Gate | Self::AwaitApi | Self::MarkFounded | Self::OpenRoll | Self::CloseRoll | Self::CloseReboot
+        )
     }
 }
 
@@ -162,6 +169,8 @@ impl fmt::Display for Action {
                 " hook"
             }
             Self::Gate => "wait",
+            Self::StartDns => "start DNS",
+            Self::AwaitApi => "wait for the API",
             Self::Make => "make the machine",
             Self::PowerOn => "power on",
             Self::PublishPorts => "publish ports",

@@ -44,6 +44,8 @@ pub enum Probe {
     UnixSocket(String),
     /// Answers 200. HTTPS is verified against the cluster's CA, and no proxy is used.
     Http(String),
+    /// Answers at all, ready or not.
+    AnyHttp(String),
     FileHolds {
         path: String,
         text: String,

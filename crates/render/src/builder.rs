@@ -40,7 +40,7 @@ impl<'a> Subject<'a> {
 }
 
 /// The API as everything on a node reaches it: through the agent's balancer.
-fn balancer() -> String {
+pub(crate) fn balancer() -> String {
     format!("https://127.0.0.1:{}", ports::API)
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use skeg_pki::Usage;
 use skeg_protocol::{Facts, Probe, Service, paths, ports};
 
-use crate::builder::{Builder, Subject, joined, pki};
+use crate::builder::{Builder, Subject, balancer, joined, pki};
 
 /// The default is under `/usr`, which may be read-only.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
@@ -48,7 +48,8 @@ pub(crate) fn kubelet(mut service: Builder) -> Result<Service> {
         service.link(paths::BIN, kubectl, "kubectl");
     }
     service.needs.push(Probe::UnixSocket(paths::CONTAINERD_SOCKET.into()));
-    service.needs_api();
+    // Its rights come from the Node authorizer, so it need not wait until a new API server has written its roles.
+    service.needs.push(Probe::AnyHttp(format!("{}/version", balancer())));
     service.finish(&["kubelet"], Probe::Http(format!("http://127.0.0.1:{}/healthz", ports::KUBELET_HEALTH)))
 }
 

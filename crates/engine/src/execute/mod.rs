@@ -1,6 +1,7 @@
 //! Runs a plan as widely as its edges allow. It rechecks guards, and decides nothing.
 
 mod drain;
+mod founding;
 mod install;
 mod leases;
 mod steps;
@@ -48,6 +49,8 @@ impl<'a> Executor<'a> {
         let mut running: FuturesUnordered<_> =
             (0..waiting.len()).filter(|&id| waiting[id] == 0).filter_map(start).collect();
         let (mut outcomes, mut cordoned) = (Vec::new(), BTreeSet::new());
+        let (mut failed, mut awaiting_api) =
+            (false, plan.steps.iter().any(|step| step.action == Action::AwaitApi && chosen(step)));
         while let Some((id, outcome)) = running.next().await {
             let node = plan.steps[id].node.as_deref();
             match (plan.steps[id].action, &outcome) {
@@ -62,9 +65,15 @@ impl<'a> Executor<'a> {
                 waiting[follower] -= 1;
                 running.extend(start(follower).filter(|_| waiting[follower] == 0));
             }
+            failed |= outcome.is_err();
+            awaiting_api &= plan.steps[id].action != Action::AwaitApi;
             outcomes.push(outcome);
+            // With nothing else at work, no API server is going to answer.
+            if failed && awaiting_api && running.len() == 1 {
+                break;
+            }
         }
-        if outcomes.iter().any(Result::is_err) {
+        if failed {
             // A node that was drained for nothing takes pods again, so that repeated attempts eat no capacity.
             let uncordon = |node| {
                 self.run.engine.step(Some(node), Action::Uncordon, node_object::set_cordon(&self.api, node, false))

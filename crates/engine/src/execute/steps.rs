@@ -10,7 +10,7 @@ use serde_json::Value;
 use skeg_plan::{Action, HookPoint, Phase};
 use skeg_protocol::calls::{self, Claim, SetEtcdAside, SnapshotEtcd, Stop};
 use skeg_protocol::{Connection, Identity, NODE_FORMAT};
-use skeg_render::{Member, founding_environment, joining_environment};
+use skeg_render::{Member, joining_environment};
 use skeg_spec::{Component, Plugin, Role};
 
 use super::{Executor, drain, release_leases};
@@ -35,6 +35,8 @@ impl Executor<'_> {
     pub(super) async fn on_cluster(&self, action: Action) -> Result<()> {
         match action {
             Action::Gate => Ok(()),
+            Action::StartDns => self.start_dns().await,
+            Action::AwaitApi => self.await_api().await,
             Action::MarkFounded => self.run.update(|record| record.founded = true).await,
             Action::OpenRoll => self.run.update(|record| record.roll_open = true).await,
             Action::CloseRoll => self.run.update(|record| record.roll_open = false).await,
@@ -63,10 +65,7 @@ impl Executor<'_> {
                 control_plane.set_serving(name, false);
                 self.connect(member).await?.call(Stop(component)).await
             }
-            Action::FoundEtcd { level } => {
-                let founders = record.control_planes().filter(|member| record.founders.contains(&member.name));
-                self.start_etcd(member, level, founding_environment(&record.id, founders)).await
-            }
+            Action::FoundEtcd { level } => self.found_etcd(member, level).await,
             Action::SetEtcdAside => self.connect(member).await?.call(SetEtcdAside).await,
             // etcd admits a member only when all others have been connected for five seconds.
             Action::AddLearner => retry(self.timeout(), MEMBERSHIP_PAUSE, || control_plane.add_learner(member)).await,

@@ -95,12 +95,13 @@ impl Survey {
         if phase == Phase::Early {
             return skeg_render::objects::access();
         }
+        Ok(skeg_render::objects::coredns(self.record.spec(), self.dns_image()?))
+    }
+
+    pub fn dns_image(&self) -> Result<&Image> {
         let member =
             self.record.members.iter().find(|member| self.arch(member).is_some()).context("no node answers")?;
-        Ok(skeg_render::objects::coredns(
-            self.record.spec(),
-            &self.release(member, Level::of(self.stage.nodes))?.coredns,
-        ))
+        Ok(&self.release(member, Level::of(self.stage.nodes))?.coredns)
     }
 
     pub(super) async fn compare_objects(&self, api: &Api) -> Result<skeg_plan::Api> {

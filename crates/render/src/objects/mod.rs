@@ -1,11 +1,13 @@
 //! The objects that skeg keeps in every cluster.
 
 mod coredns;
+mod first_dns;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 pub use coredns::coredns;
+pub use first_dns::first_dns_pods;
 
 use crate::control_plane::{ADMIN_GROUP, KUBELET_CLIENT};
 use crate::kubelet::KUBE_PROXY_GROUP;
