@@ -60,6 +60,9 @@ impl Run<'_> {
                     survey.record.control_planes().filter(|member| survey.roster.staying.contains(&member.name));
                 survey.record.founders = founders.map(|member| member.name.clone()).collect();
             }
+            if !survey.record.founded {
+                survey.record.settled = Some(survey.stage.first);
+            }
             self.commit(&survey).await?;
             self.announce(summary(&proposal)).await?;
 

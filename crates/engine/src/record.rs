@@ -38,7 +38,7 @@ pub(crate) struct Record {
     pub source: Option<Source>,
     /// The file's version, resolved.
     pub version: Version,
-    /// The version that every reachable node last ran, and the one before it.
+    /// The version that every reachable node last ran or that founding began with, and the one before it.
     pub settled: Option<Version>,
     pub previous: Option<Version>,
     pub releases: Vec<Release>,

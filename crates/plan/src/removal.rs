@@ -48,9 +48,8 @@ pub(crate) fn remove(world: &World, graph: &mut Graph, up: &BringUp) -> Option<S
 }
 
 fn objection(world: &World, node: &Node) -> Option<Blocker> {
-    let claims = node.registration.as_ref().map_or(&[][..], |registration| &registration.local_volumes);
-    if !claims.is_empty() && !world.delete_local_volumes {
-        return Some(Blocker::LocalVolumes { node: node.name.clone(), claims: claims.to_vec() });
+    if !node.local_volumes.is_empty() && !world.delete_local_volumes {
+        return Some(Blocker::LocalVolumes { node: node.name.clone(), claims: node.local_volumes.clone() });
     }
     if !node.is_control_plane() {
         return None;

@@ -48,6 +48,8 @@ pub struct Node {
     pub machine: Machine,
     /// Its Node object.
     pub registration: Option<Registration>,
+    /// The claims that are bound to volumes on this node. They outlast its Node object.
+    pub local_volumes: Vec<String>,
     pub reboot: Reboot,
 }
 
@@ -114,8 +116,6 @@ pub struct Registration {
     pub gains_evicting_taint: bool,
     pub ready: bool,
     pub cordoned_by_skeg: bool,
-    /// The claims that are bound to volumes on this node.
-    pub local_volumes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

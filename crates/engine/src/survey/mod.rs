@@ -160,13 +160,18 @@ impl Survey {
                     Component::Kubelet,
                     Component::KubeProxy,
                 ]);
-                versions.followers.extend(followers.filter(|_| staying));
+                versions.followers.extend(followers);
             } else if staying && !matches!(self.roster.sights[&member.name], Sight::Absent) {
                 let kubelet = self.view.node(&member.name).and_then(|node| node.kubelet_version());
                 versions.stranded.extend(kubelet.map(|version| (member.name.clone(), version)));
                 let is_control_plane = member.role == skeg_spec::Role::ControlPlane;
                 versions.api_servers.extend(self.record.settled.filter(|_| is_control_plane).map(Level::of));
             }
+        }
+        // etcd's data is of some version even where no API server is left to tell.
+        let has_data = || self.roster.sights.values().filter_map(Sight::observation).any(|seen| seen.etcd_data);
+        if versions.api_servers.is_empty() && (self.record.founded || has_data()) {
+            versions.api_servers.extend(self.record.settled.map(Level::of));
         }
         versions
     }
@@ -201,6 +206,7 @@ impl Survey {
             wanted: BTreeMap::new(),
             machine: Machine::Unusable(why.clone()),
             registration: None,
+            local_volumes: Vec::new(),
             reboot: Reboot::NotWanted,
         }));
         use HookPoint::*;
@@ -234,7 +240,6 @@ impl Survey {
             gains_evicting_taint: node.gains_evicting_taint(&object),
             ready: node.readiness_with(spec.network.plugin).is_ok(),
             cordoned_by_skeg: node.cordoned_by_skeg(),
-            local_volumes: volumes.get(&member.name).cloned().unwrap_or_default(),
         });
         let reboot = match (seen, self.record.reboots.get(&member.name)) {
             (Some(seen), _) if seen.power == Power::OnWithOtherMounts => Reboot::Due,
@@ -251,6 +256,7 @@ impl Survey {
             wanted: self.wanted_levels(run, member)?,
             machine,
             registration,
+            local_volumes: volumes.get(&member.name).cloned().unwrap_or_default(),
             reboot,
         })
     }
