@@ -1,0 +1,8 @@
+//! The planner against a simulated cluster.
+
+mod course;
+mod membership;
+mod outline;
+mod properties;
+mod rolls;
+mod simulation;
