@@ -5,4 +5,5 @@ pub mod lab;
 mod lab_hosts;
 mod node_calls;
 mod reaching;
+mod rolls;
 mod upstream;
