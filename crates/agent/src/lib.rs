@@ -1,4 +1,4 @@
-//! The service on every node: API balancer, virtual IP, pod routes and local volumes.
+//! The service on every node: API balancer, virtual IP, pod routes, network policy and local volumes.
 //!
 //! It runs on one thread. Its local work never waits for an API server.
 
@@ -9,6 +9,8 @@ mod balancer;
 mod handover;
 mod netlink;
 mod network;
+mod nft;
+mod policy;
 mod service;
 mod settings;
 mod sys;
@@ -37,6 +39,7 @@ pub fn clean_up() -> Result<()> {
             netlink::Netlink::open()?.remove_leased_address(shared.address).await?;
         }
         network::clean_up().await?;
+        policy::clean_up().await?;
         task::absent_is_fine(paths::AGENT_READY, std::fs::remove_file)
     })
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skeg_protocol::agent::Config;
 use skeg_protocol::paths;
+use skeg_spec::Plugin;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
@@ -15,7 +16,7 @@ use crate::balancer::Balancer;
 use crate::handover::{self, Inherited};
 use crate::task::{Retry, Task, absent_is_fine, write_file};
 use crate::virtual_ip::{Membership, VirtualIp};
-use crate::{network, settings, sys, volumes};
+use crate::{network, policy, settings, sys, volumes};
 
 struct Agent {
     program: String,
@@ -25,6 +26,7 @@ struct Agent {
     held_address: Option<IpAddr>,
     /// The network and the volumes, with the configuration that they follow.
     followers: Option<(Config, [Task; 2])>,
+    policy: Option<(Config, Task)>,
 }
 
 pub async fn run(inherited: Inherited) -> Result<()> {
@@ -37,7 +39,8 @@ pub async fn run(inherited: Inherited) -> Result<()> {
 
     let Inherited { program, state, descriptors } = inherited;
     let balancer = Balancer::resume(&state, descriptors)?;
-    let mut agent = Agent { program, balancer, virtual_ip: None, held_address: state.held_address, followers: None };
+    let mut agent =
+        Agent { program, balancer, virtual_ip: None, held_address: state.held_address, followers: None, policy: None };
     let mut retry = Retry::default();
     loop {
         let outcome = agent.configure().await;
@@ -62,10 +65,11 @@ impl Agent {
         let program = settings::program()?;
         let replacement = if program == self.program { Ok(()) } else { self.replace_with(&program).await };
         let settings = settings::load()?;
+        let policy = self.configure_policy(&settings.config).await;
         let balancer = self.balancer.configure(&settings.config).await;
         let virtual_ip = self.configure_virtual_ip(&settings.config).await;
         let followers = self.configure_followers(settings.config).await;
-        if let Err(error) = replacement.and(balancer).and(virtual_ip).and(followers) {
+        if let Err(error) = replacement.and(policy).and(balancer).and(virtual_ip).and(followers) {
             // Now the earlier configuration is not in effect either.
             return absent_is_fine(paths::AGENT_READY, std::fs::remove_file).and(Err(error));
         }
@@ -95,6 +99,15 @@ impl Agent {
         if let (None, Some(membership)) = (&self.virtual_ip, wanted) {
             let holding = held_address == Some(membership.address);
             self.virtual_ip = Some(VirtualIp::start(membership, holding, self.balancer.connections()).await?);
+        }
+        Ok(())
+    }
+
+    async fn configure_policy(&mut self, config: &Config) -> Result<()> {
+        self.policy.take_if(|(followed, _)| followed != config);
+        if self.policy.is_none() && config.network.plugin == Plugin::Builtin {
+            let api = Api::new(&config.kubeconfig, self.balancer.connections().health());
+            self.policy = Some((config.clone(), policy::start(&config.network.node_ranges, api).await?));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use anyhow::{Result, ensure};
 use socket2::{SockAddr, SockAddrStorage};
+use tokio::io::unix::AsyncFd;
 
 /// Keeps SIGHUP and SIGTERM pending, even across exec, until [`release_signals`].
 pub fn hold_signals() {
@@ -46,6 +47,12 @@ pub fn inherit(descriptor: RawFd) -> Result<OwnedFd> {
         libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
         Ok(OwnedFd::from_raw_fd(descriptor))
     }
+}
+
+/// Lets tasks wait for a descriptor.
+pub fn awaitable(descriptor: OwnedFd) -> Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is owned, so it stays open and the same until the result is dropped.
+    Ok(unsafe { AsyncFd::register(descriptor) }.map_err(std::io::Error::from)?)
 }
 
 /// Where a packet socket sends an Ethernet frame.

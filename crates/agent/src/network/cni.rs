@@ -1,6 +1,7 @@
 //! The file that tells the container runtime how to give a pod its interface.
 
 use std::fs;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -10,6 +11,7 @@ use skeg_protocol::paths;
 use crate::task::{absent_is_fine, write_file};
 
 pub const FILE: &str = "10-skeg.conflist";
+const NETWORK: &str = "skeg";
 /// Under `/run`, so that the addresses of pods that died with the host are free again.
 const LEASES: &str = "/run/skeg/pod-addresses";
 const DETECTION: &str = "/proc/sys/net/ipv6/conf/default/accept_dad";
@@ -18,6 +20,16 @@ const FORMER_DETECTION: &str = "/run/skeg/accept_dad";
 
 fn path() -> String {
     format!("{}/{FILE}", paths::CNI_CONFIG)
+}
+
+/// Since the boot.
+pub fn has_had_pods() -> bool {
+    fs::exists(LEASES).unwrap_or(true)
+}
+
+/// The ID of the sandbox that `host-local` has given this address to.
+pub fn leaseholder(address: IpAddr) -> Option<String> {
+    fs::read_to_string(format!("{LEASES}/{NETWORK}/{address}")).ok()?.lines().next().map(String::from)
 }
 
 pub async fn write(node_ranges: &[IpNet], mtu: u32) -> Result<()> {
@@ -41,7 +53,7 @@ pub async fn write(node_ranges: &[IpNet], mtu: u32) -> Result<()> {
         // Versions that know only iptables ignore `backend`.
         json!({"type": "portmap", "backend": "nftables", "capabilities": {"portMappings": true}}),
     ]);
-    write_file(path(), format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "skeg", "plugins": plugins}))).await
+    write_file(path(), format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": NETWORK, "plugins": plugins}))).await
 }
 
 /// Covers the host's end of each pod's link. Links that exist already keep their setting.

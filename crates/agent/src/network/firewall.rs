@@ -1,17 +1,13 @@
 //! The agent's own nftables table.
 
-use std::process::Stdio;
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use skeg_protocol::agent::{PodNetwork, Tunnel};
 use skeg_protocol::ports;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 
 use super::peers::Peer;
 use super::tunnel::{NAME, NETWORK_ID};
+
+pub const TABLE: &str = "inet skeg";
 
 /// Flushing a table empties its chains but not its sets, which so outlast a start with no API.
 const SKELETON: &str = "table inet skeg {
@@ -78,22 +74,4 @@ fn fill_set(ip: &str, peers: &[&Peer]) -> String {
 
 fn keyword(range: &IpNet) -> &'static str {
     if range.addr().is_ipv4() { "ip" } else { "ip6" }
-}
-
-pub async fn remove() -> Result<()> {
-    run("add table inet skeg\ndelete table inet skeg\n").await
-}
-
-pub async fn run(script: &str) -> Result<()> {
-    let attempt = async {
-        let mut command = Command::new("nft");
-        command.args(["-f", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn()?;
-        let written = child.stdin.take().context("it has no input")?.write_all(script.as_bytes()).await;
-        let output = child.wait_with_output().await?;
-        ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
-        Ok(written?)
-    };
-    let outcome = tokio::time::timeout(Duration::from_secs(30), attempt).await.context("it did not finish").flatten();
-    outcome.context("cannot change the table `inet skeg` with nft")
 }

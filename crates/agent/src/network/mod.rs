@@ -20,9 +20,11 @@ use skeg_protocol::paths;
 use skeg_spec::Plugin;
 use tokio::time::{Instant, sleep};
 
+pub use self::cni::{has_had_pods, leaseholder};
 use self::peers::{Node, Peer, Site};
 use crate::api::{Api, Mirror};
 use crate::netlink::{Address, Netlink};
+use crate::nft;
 use crate::task::{Retry, Task};
 
 /// How often the table is written even if nothing changed, in case someone flushed the ruleset.
@@ -79,7 +81,7 @@ pub async fn clean_up() -> Result<()> {
     plugin::restore_rivals(paths::CNI_CONFIG.as_ref())?;
     tunnel::remove(&netlink).await?;
     routes::converge(&netlink, Default::default(), |_| true).await?;
-    firewall::remove().await
+    nft::remove_table(firewall::TABLE).await
 }
 
 impl Network {
@@ -138,7 +140,7 @@ impl Network {
 
 async fn write_table(written: &mut Option<(String, Instant)>, script: String) -> Result<()> {
     if written.as_ref().is_none_or(|(last, when)| *last != script || when.elapsed() >= TABLE_REFRESH) {
-        firewall::run(&script).await?;
+        nft::run(firewall::TABLE, &script).await?;
         *written = Some((script, Instant::now()));
     }
     Ok(())

@@ -1,4 +1,4 @@
-# Every agent reads nodes for its routes and volumes for its folders, and writes nothing but events.
+# Every agent reads what its routes, folders and packet filter follow, and writes nothing but events.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,6 +7,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes, persistentvolumes]
     verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

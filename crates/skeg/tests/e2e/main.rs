@@ -3,6 +3,7 @@
 mod agent;
 pub mod lab;
 mod lab_hosts;
+mod network_policy;
 mod node_calls;
 mod reaching;
 mod rolls;
