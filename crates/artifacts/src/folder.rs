@@ -109,8 +109,7 @@ pub fn write_tar(path: &Path, fill: impl FnOnce(&mut tar::Builder<Hashing<File>>
 
 /// Writes the folder's archive, and answers the archive's digest.
 pub fn pack(folder: &Path, archive: &Path, level: i32) -> Result<String> {
-    let mut encoder = zstd::Encoder::new(Hashing::new(File::create(archive)?), level)?;
-    encoder.multithread(2)?;
+    let encoder = zstd::Encoder::new(Hashing::new(File::create(archive)?), level)?;
     let mut tar = tar::Builder::new(encoder);
     for file in files(folder)? {
         append(&mut tar, &file, &folder.join(&file), mode(&file))?;

@@ -41,8 +41,11 @@ pub async fn kubernetes_versions(work: &Path, arch: Arch) -> Result<Vec<Version>
 ///
 /// They are downloaded but not installed, which would write the folder's own path into programs.
 pub async fn download(work: &Path, arch: Arch, packages: &BTreeSet<(&str, Version)>) -> Result<PathBuf> {
-    let mut command = micromamba(work, arch, "create")?;
-    command.args(["--yes", "--download-only", "--no-deps", "--prefix"]).arg(work.join("unused"));
+    // `create` would list the environment in the user's home folder.
+    let environment = work.join("unused");
+    fs::create_dir_all(environment.join("conda-meta"))?;
+    let mut command = micromamba(work, arch, "install")?;
+    command.args(["--yes", "--download-only", "--no-deps", "--prefix"]).arg(environment);
     command.args(packages.iter().map(|(name, version)| format!("{name}=={version}")));
     run(&mut command).await.context("cannot download from conda-forge")?;
 
