@@ -207,7 +207,8 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
         let started = nodes.iter().flat_map(|node| up.steps_of(node)).copied().chain(up.api);
         up.early_addons = Some(graph.on_cluster(Action::ApplyAddons { phase: Phase::Early }, started));
     }
-    for (node, kubelet) in kubelets {
+    // Until the API has been seen, there is no telling whether a Node or its network plug-in is there at all.
+    for (node, kubelet) in kubelets.into_iter().filter(|_| world.api.is_some() || world.is_founding()) {
         let ready = graph.on(node, Action::AwaitReady, up.early_addons.into_iter().chain([kubelet]));
         up.of(node).all.push(ready);
     }

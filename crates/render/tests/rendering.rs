@@ -18,7 +18,8 @@ fn member(slot: u32, role: Role) -> Member {
 }
 
 fn keys() -> Keys {
-    let authority = |name| serde_json::json!([{"certificate": format!("{name} certificate\n"), "key": format!("{name} key")}]);
+    let authority =
+        |name| serde_json::json!([{"certificate": format!("{name} certificate\n"), "key": format!("{name} key")}]);
     let keys = serde_json::json!({
         "cluster": authority("cluster"), "etcd": authority("etcd"), "frontProxy": authority("proxy"),
         "serviceAccount": [{"private": "token key", "public": "token public"}],
@@ -31,15 +32,40 @@ fn keys() -> Keys {
 fn render(spec: &Spec, members: &[Member], slot: usize) -> BTreeMap<Component, Service> {
     use ProgramName::*;
     let version = Version::new(1, 34, 3);
-    let program = |name| Program { name, version: if name == Etcd { Version::new(3, 5, 16) } else { version }, digest: "0".into() };
-    let names = [Etcd, KubeApiserver, Containerd, Runc, CniPlugins, KubeControllerManager, KubeScheduler, Kubelet, KubeProxy, Kubectl];
+    let program = |name| Program {
+        name,
+        version: if name == Etcd { Version::new(3, 5, 16) } else { version },
+        digest: "0".into(),
+    };
+    let names = [
+        Etcd,
+        KubeApiserver,
+        Containerd,
+        Runc,
+        CniPlugins,
+        KubeControllerManager,
+        KubeScheduler,
+        Kubelet,
+        KubeProxy,
+        Kubectl,
+    ];
     let image = Image { reference: "example.com/image:1".into(), version, digest: "0".into() };
     let programs = names.map(|name| (name, program(name))).into();
-    let release = Release { kubernetes: version, arch: Arch::Amd64, source: Source::Upstream, programs, sandbox: image.clone(), coredns: image };
+    let release = Release {
+        kubernetes: version,
+        arch: Arch::Amd64,
+        source: Source::Upstream,
+        programs,
+        sandbox: image.clone(),
+        coredns: image,
+    };
     let (keys, api_names, inputs) = (keys(), BTreeSet::from(["192.0.2.10".into()]), BTreeMap::new());
-    let cluster = Cluster { id: "id", spec, keys: &keys, members, virtual_ip: None, api_names: &api_names, inputs: &inputs };
-    let facts = Facts { systemd: true, can_raise_limits: true, resolv_conf: "/etc/resolv.conf".into(), ..Facts::default() };
-    let target = Target { member: &members[slot], facts: &facts, release: &release, skeg: &program(Skeg), emulates: None };
+    let cluster =
+        Cluster { id: "id", spec, keys: &keys, members, virtual_ip: None, api_names: &api_names, inputs: &inputs };
+    let facts =
+        Facts { systemd: true, can_raise_limits: true, resolv_conf: "/etc/resolv.conf".into(), ..Facts::default() };
+    let target =
+        Target { member: &members[slot], facts: &facts, release: &release, skeg: &program(Skeg), emulates: None };
     let components = skeg_render::components(spec, members[slot].role);
     components.map(|component| (component, cluster.service(target, component).unwrap())).collect()
 }
@@ -52,7 +78,8 @@ fn two_nodes() -> Vec<Member> {
 #[test]
 fn an_unchanged_file_renders_as_it_always_has() {
     let services = render(&spec(""), &two_nodes(), 0);
-    let lines = services.values().map(|service| format!("{}\n{}\n", service.fingerprint(), service.command.join("\n  ")));
+    let lines =
+        services.values().map(|service| format!("{}\n{}\n", service.fingerprint(), service.command.join("\n  ")));
     insta::assert_snapshot!(lines.collect::<String>());
 }
 

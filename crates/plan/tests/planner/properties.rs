@@ -103,19 +103,25 @@ fn life(edit: impl Strategy<Value = Edit> + 'static) -> impl Strategy<Value = Ve
 
 fn start() -> impl Strategy<Value = (Provider, File)> {
     let size = (select(&[1, 3, 3, 3, 5][..]), 0..=4usize, 1..=3u32);
-    let options =
-        (any::<bool>(), prop::bool::weighted(0.2), select(&[Provider::Ssh, Provider::Ssh, Provider::Local][..]));
-    (size, 31..=33u32, 0..=NEWEST_PATCH, options).prop_map(|(size, minor, patch, (hooks, external_etcd, provider))| {
-        (
-            provider,
-            File {
-                max_unavailable: size.2,
-                hooks,
-                external_etcd,
-                ..File::new(size.0, size.1, kubernetes(minor, patch))
-            },
-        )
-    })
+    let options = (
+        any::<(bool, bool)>(),
+        prop::bool::weighted(0.2),
+        select(&[Provider::Ssh, Provider::Ssh, Provider::Local][..]),
+    );
+    (size, 31..=33u32, 0..=NEWEST_PATCH, options).prop_map(
+        |(size, minor, patch, ((hooks, addons), external_etcd, provider))| {
+            (
+                provider,
+                File {
+                    max_unavailable: size.2,
+                    hooks,
+                    addons,
+                    external_etcd,
+                    ..File::new(size.0, size.1, kubernetes(minor, patch))
+                },
+            )
+        },
+    )
 }
 
 fn edit(file: &mut File, edit: Edit) {

@@ -26,6 +26,8 @@ pub struct File {
     /// Likewise for labels and taints. An odd one evicts pods.
     pub taints: u32,
     pub hooks: bool,
+    /// A network plug-in as an early add-on, and a late one.
+    pub addons: bool,
     pub external_etcd: bool,
 }
 

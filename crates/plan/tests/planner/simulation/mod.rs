@@ -14,7 +14,7 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skeg_plan::{Action, Level};
+use skeg_plan::{Action, Level, Phase};
 use skeg_spec::Component::{self, Agent, ApiServer, Containerd, Etcd, Kubelet};
 use skeg_spec::Version;
 
@@ -57,6 +57,7 @@ struct Objects {
     volumes: BTreeSet<Name>,
     early: bool,
     late: Option<u32>,
+    addons: BTreeSet<Phase>,
 }
 
 #[derive(Clone, Default)]
@@ -150,7 +151,8 @@ impl Simulation {
     }
 
     fn is_ready(&self, name: Name) -> bool {
-        self.objects.nodes.contains_key(name) && self.is_healthy(name, Kubelet)
+        let has_network = !self.record.file.addons || self.objects.addons.contains(&Phase::Early);
+        has_network && self.objects.nodes.contains_key(name) && self.is_healthy(name, Kubelet)
     }
 
     /// Whether skeg can see for itself that it is healthy.

@@ -13,6 +13,7 @@ impl Simulation {
         require(record.members.len() == file.hosts().count(), "the nodes are not those of the file");
         require(record.founded && !record.roll_open && record.reboots.is_empty(), "the record has work left");
         require(self.objects.early && self.objects.late.is_some(), "objects are missing");
+        require(!file.addons || self.objects.addons.len() == 2, "add-ons are missing");
         let members = if file.external_etcd { 0 } else { file.control_planes.len() };
         require(self.etcd.members.len() == members && self.etcd.voters().count() == members, "etcd has other members");
         require(self.objects.nodes.len() == record.members.len(), "the Nodes are not those of the file");

@@ -58,10 +58,7 @@ impl Watch {
         let hidden = units().any(|unit| unit.process == Process::Hung || unit.form.settings == FATAL)
             || cluster.record.file.settings.values().any(|settings| *settings == FATAL)
             || cluster.faulty_build.is_some();
-        let lost_its_node =
-            |name: &Name| cluster.level(name, Kubelet).is_some() && !cluster.objects.nodes.contains_key(name);
-        let is_blind = (world.etcd.is_none() && !cluster.etcd.members.is_empty())
-            || (world.api.is_none() && cluster.record.members.iter().any(lost_its_node));
+        let is_blind = world.etcd.is_none() && !cluster.etcd.members.is_empty();
         let nodes = plan.steps.iter().enumerate().filter_map(|(id, step)| Some((named(step.node.as_ref()?), id)));
         Self {
             troubled: false,

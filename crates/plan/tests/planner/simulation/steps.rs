@@ -46,6 +46,12 @@ impl Simulation {
                     Phase::Late => self.objects.late = Some(stage.nodes.minor),
                 }
             }
+            Action::AwaitApi | Action::StartDns => self.await_api()?,
+            Action::ApplyAddons { phase } => {
+                self.await_api()?;
+                await_that(self.record.members.iter().any(|name| self.is_healthy(name, Kubelet)), "no pod starts")?;
+                self.objects.addons.insert(phase);
+            }
             Action::Rehearse => {
                 let file = &self.record.file;
                 for name in file.hosts().filter(|name| self.machines[name].is_reachable()) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use skeg_plan::{
-    Api, Blocker, Course, Health, HookPoint, Host, Level, Machine, Node, Reboot, Registration, Service, Versions,
-    Wanted, World,
+    Api, Blocker, Course, Health, HookPoint, Host, Level, Machine, Node, Phase, Reboot, Registration, Service,
+    Versions, Wanted, World,
 };
 use skeg_spec::Component::{self, Agent, ApiServer, ControllerManager, KubeProxy, Kubelet, Scheduler};
 use skeg_spec::{Role, Version};
@@ -107,6 +107,10 @@ impl Simulation {
         let outsiders = record.file.hosts().filter(|name| !record.members.contains(name));
         let names = record.members.iter().copied().chain(outsiders);
         let hooks = [BeforeRoll, BeforeDrain, BeforeReboot, AfterReboot, AfterStart, AfterRoll];
+        let can_compare = api_answers || !record.founded;
+        let phases = [Phase::Early, Phase::Late].into_iter().filter(|_| record.file.addons && can_compare);
+        let is_due = |phase: &Phase| *phase == Phase::Early || stage.later_minors == 0;
+        let addons = phases.filter(is_due).filter(|phase| !api_answers || !self.objects.addons.contains(phase));
         World {
             nodes: names.map(|name| self.node(name, stage, api_answers)).collect(),
             founded: record.founded,
@@ -120,6 +124,7 @@ impl Simulation {
             roll_open: record.roll_open,
             hooks: if record.file.hooks { hooks.into() } else { BTreeSet::new() },
             obstacles: Vec::new(),
+            addons: addons.collect(),
             delete_local_volumes: self.delete_local_volumes,
         }
     }
