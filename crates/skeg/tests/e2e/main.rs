@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary against real hosts and clusters. Each module is one topic.
 
+mod addons;
 mod agent;
 pub mod lab;
 mod lab_hosts;

@@ -1,0 +1,2 @@
+configMapGenerator:
+  - {name: settings, literals: [colour=red], options: {disableNameSuffixHash: true}}

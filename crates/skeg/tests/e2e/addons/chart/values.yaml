@@ -1,0 +1,3 @@
+greeting: hello
+token: ""
+claim: true
