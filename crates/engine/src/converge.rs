@@ -53,6 +53,7 @@ impl Run<'_> {
             }
             self.approve(&survey, &proposal, &mut approved)?;
             self.approve_pruning()?;
+            self.machines.provider.authenticate().await?;
             let steps = &proposal.plan.steps;
             let founding = steps.iter().any(|step| matches!(step.action, Action::FoundEtcd { .. }));
             if founding {

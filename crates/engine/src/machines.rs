@@ -80,7 +80,9 @@ impl Machines {
         let links = Mutex::default();
         if let Some(site) = &record.site {
             let skeg = engine.artifacts.skeg(Arch::NATIVE, None, None).await?;
-            let provider = Arc::new(LocalProvider::new(site.clone(), skeg.clone()));
+            let ui = engine.ui.clone();
+            let notify = move |line| ui.event(crate::Event::Notice(line));
+            let provider = Arc::new(LocalProvider::new(site.clone(), skeg.clone(), notify));
             // Only this state folder knows these machines, so its lock is enough.
             return Ok(Arc::new(Self {
                 provider,

@@ -68,6 +68,11 @@ pub trait Provider: Send + Sync {
     /// Offers an `nft` program, for a provider that writes firewall rules on this machine.
     fn offer_nft(&self, _nft: Cached) {}
 
+    /// Asks for any password that making machines needs, while no live progress can draw over the prompt.
+    async fn authenticate(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the machine if need be and turns it on. Returns once it can be reached.
     async fn start(&self, machine: &Machine) -> Result<()>;
 

@@ -32,8 +32,9 @@ pub struct LocalProvider {
 
 impl LocalProvider {
     /// `skeg` is the program that nodes boot. Nothing is started until it is needed.
-    pub fn new(site: Site, skeg: Cached) -> Self {
-        Self { site, skeg, nft: OnceLock::new(), helper: Helper::default() }
+    /// `notify` gets each line that the root helper has for the user.
+    pub fn new(site: Site, skeg: Cached, notify: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self { site, skeg, nft: OnceLock::new(), helper: Helper::new(std::sync::Arc::new(notify)) }
     }
 
     async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
@@ -87,6 +88,10 @@ impl Provider for LocalProvider {
 
     fn offer_nft(&self, nft: Cached) {
         _ = self.nft.set(nft);
+    }
+
+    async fn authenticate(&self) -> Result<()> {
+        self.helper.connection(&self.site).await.map(drop)
     }
 
     async fn start(&self, machine: &Machine) -> Result<()> {

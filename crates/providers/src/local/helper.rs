@@ -1,11 +1,12 @@
 //! The one process that runs as root on the user's behalf.
 
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use skeg_protocol::Connection;
-use tokio::io::BufReader;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::OnceCell;
 
 use super::Site;
@@ -13,13 +14,21 @@ use super::Site;
 /// Long enough to type a password.
 const START_DEADLINE: Duration = Duration::from_secs(300);
 
-/// A failure is kept too, so that a refused password is not asked for again by each node.
-#[derive(Default)]
-pub struct Helper(OnceCell<Result<Connection>>);
+type Notify = Arc<dyn Fn(String) + Send + Sync>;
+
+pub struct Helper {
+    /// A failure is kept too, so that a refused password is not asked for again by each node.
+    started: OnceCell<Result<Connection>>,
+    notify: Notify,
+}
 
 impl Helper {
+    pub fn new(notify: Notify) -> Self {
+        Self { started: OnceCell::new(), notify }
+    }
+
     pub async fn connection(&self, site: &Site) -> Result<&Connection> {
-        let started = self.0.get_or_init(|| start(site)).await;
+        let started = self.started.get_or_init(|| start(site, self.notify.clone())).await;
         started.as_ref().map_err(|error| anyhow!("cannot start the helper that runs local nodes as root: {error:#}"))
     }
 }
@@ -40,17 +49,21 @@ pub fn as_root(subcommand: &str, site: &Site) -> Result<Command> {
     Ok(command)
 }
 
-async fn start(site: &Site) -> Result<Connection> {
+async fn start(site: &Site, notify: Notify) -> Result<Connection> {
     let mut command = tokio::process::Command::from(as_root("serve", site)?);
     // With no stream on the terminal, sudo leaves its modes alone.
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
-    let (Some(input), Some(output), Some(mut messages)) =
-        (child.stdout.take(), child.stdin.take(), child.stderr.take())
+    let (Some(input), Some(output), Some(messages)) = (child.stdout.take(), child.stdin.take(), child.stderr.take())
     else {
         unreachable!("all three streams are piped")
     };
-    let shown = tokio::spawn(async move { tokio::io::copy(&mut messages, &mut tokio::io::stderr()).await });
+    let shown = tokio::spawn(async move {
+        let mut lines = BufReader::new(messages).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            notify(String::from_utf8_lossy(&line).into());
+        }
+    });
     let greeted = async {
         let opened = Connection::open(BufReader::new(input), output, ()).await;
         if opened.is_err() {
