@@ -29,7 +29,8 @@ pub async fn observe(manager: Manager) -> Result<Observation> {
 async fn services(manager: Manager) -> Result<BTreeMap<Component, ServiceState>> {
     let components = store::installed_components();
     let installed = components.iter().copied().map(store::require).collect::<Result<Vec<_>>>()?;
-    let probes = join_all(installed.iter().map(|form| probe::check(&form.service.health, probe::PROMPT)));
+    // A service that is merely slow, on a busy host, must not be taken for one to repair.
+    let probes = join_all(installed.iter().map(|form| probe::check(&form.service.health, probe::PATIENT)));
     let (statuses, verdicts) = tokio::join!(manager.statuses(&components), probes);
     let statuses = statuses?;
     let entry = |(installed, verdict): (Installed, Result<()>)| {
