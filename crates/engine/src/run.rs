@@ -58,10 +58,8 @@ impl Engine {
     }
 
     pub(crate) async fn record(&self, name: &str) -> Result<Record> {
-        Ok(self
-            .read(name)
-            .await?
-            .ok_or_else(|| BadInput(format!("there is no cluster named `{name}`; see `skeg list`")))?)
+        let record = if skeg_state::is_name(name) { self.read(name).await? } else { None };
+        Ok(record.ok_or_else(|| BadInput(format!("there is no cluster named `{name}`; see `skeg list`")))?)
     }
 
     /// Opens a run that changes nothing and locks nothing.

@@ -100,6 +100,11 @@ async fn dns_pods(api: &Api) -> String {
         let state = status.pointer("/containerStatuses/0/state").unwrap_or(&status["conditions"]);
         let log = api.text(&format!("{path}/{name}/log?tailLines=10")).await.unwrap_or_default();
         text += &format!("pod `{name}`: {state}\n{log}");
+        // Why a pod cannot be created is only in its events.
+        let warnings = format!("type=Warning,involvedObject.name={name}");
+        let warnings: Vec<serde_json::Value> =
+            api.list("/api/v1/namespaces/kube-system/events", Some(&warnings)).await.unwrap_or_default();
+        text.extend(warnings.last().and_then(|event| event["message"].as_str()).map(|message| format!("{message}\n")));
     }
     text
 }

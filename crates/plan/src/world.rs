@@ -151,6 +151,9 @@ impl Level {
 
 impl std::fmt::Display for Level {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if self.version == Version::default() {
+            return f.write_str("(not fetched yet)");
+        }
         self.version.fmt(f)?;
         self.emulates.map_or(Ok(()), |minor| write!(f, " emulating 1.{minor}"))
     }

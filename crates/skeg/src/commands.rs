@@ -26,7 +26,8 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
     match command {
         Command::Init { name, provider } => {
             Cluster::named(&name).check()?;
-            print(skeg_spec::starter(&provider, &name).context("there is no such provider")?)?;
+            let starter = skeg_spec::starter(&provider, &name).context("there is no such provider")?;
+            show::data(output, &serde_saphyr::from_str::<serde_json::Value>(&starter)?, |_| starter.clone())?;
         }
         Command::Validate(file) => {
             let clusters = load(&file.file);

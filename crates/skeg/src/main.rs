@@ -32,13 +32,13 @@ fn main() -> ExitCode {
 
 fn report(error: &anyhow::Error) -> u8 {
     if let Some(invalid) = error.downcast_ref::<skeg_spec::Invalid>() {
-        eprintln!("{invalid}");
+        show::say(invalid);
         return BAD_INPUT;
     }
     // The reader of our output has seen enough, as with `| head`.
     if error.is::<show::OutputClosed>() {
         return 0;
     }
-    eprintln!("error: {error:#}");
+    show::say(format!("error: {error:#}"));
     if error.is::<skeg_engine::BadInput>() { BAD_INPUT } else { FAILED }
 }

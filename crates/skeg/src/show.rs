@@ -29,6 +29,11 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+/// Writes a line to standard error. A closed terminal must not end a run halfway, so a failed write is ignored.
+pub fn say(text: impl std::fmt::Display) {
+    _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
     print(serde_json::to_string_pretty(value)? + "\n")
 }
@@ -64,14 +69,14 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 pub fn outcome(output: Output, outcome: &Outcome) -> Result<()> {
     let Outcome { cluster, version, nodes, endpoint, context, .. } = outcome;
     let state = if outcome.changed { "is ready" } else { "is up to date" };
-    eprintln!(
+    say(format!(
         "`{cluster}` {state}: Kubernetes {version}, {nodes} node{}, {endpoint}, context {context}",
         if *nodes == 1 { "" } else { "s" }
-    );
+    ));
     if let Some(minor) = outcome.trial_from {
-        eprintln!(
+        say(format!(
             "this is a trial at 1.{minor}: `skeg rollback {cluster}` ends it, and applying without `upgrade.trial` commits to it"
-        );
+        ));
     }
     data(output, outcome, |_| String::new())
 }

@@ -1,7 +1,7 @@
 //! Progress on standard error: a live line for each node on a terminal, plain lines elsewhere.
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -47,9 +47,8 @@ impl Terminal {
         }
     }
 
-    /// A closed terminal must not end a run halfway, so a failed write is ignored.
     fn say(&self, text: &str) {
-        self.aside(|| _ = std::io::stderr().write_all(format!("{text}\n").as_bytes()));
+        self.aside(|| show::say(text));
     }
 
     fn aside<T>(&self, work: impl FnOnce() -> T) -> T {

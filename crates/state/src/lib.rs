@@ -15,7 +15,7 @@ mod store;
 pub use folders::Folders;
 pub use history::{Entry, Outcome};
 pub use holder::{Holder, Locked};
-pub use store::{Location, Lock, Store};
+pub use store::{Location, Lock, Store, is_name};
 
 /// An environment variable, unless it is empty.
 fn variable(name: &str) -> Option<std::ffi::OsString> {

@@ -118,7 +118,8 @@ impl Store {
     }
 }
 
-fn is_name(name: &str) -> bool {
+/// Whether a cluster could be stored under `name`.
+pub fn is_name(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 

@@ -68,7 +68,7 @@ impl Engine {
     }
 
     pub async fn history(&self, name: &str) -> Result<Vec<skeg_state::Entry>> {
-        let entries = self.store.history(name).await?;
+        let entries = if skeg_state::is_name(name) { self.store.history(name).await? } else { Vec::new() };
         if entries.is_empty() {
             self.record(name).await?;
         }
