@@ -2,8 +2,10 @@
 
 mod addons;
 mod agent;
+mod cli;
 pub mod lab;
 mod lab_hosts;
+mod local;
 mod network_policy;
 mod node_calls;
 mod reaching;

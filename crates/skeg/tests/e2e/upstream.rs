@@ -10,7 +10,7 @@ use skeg_spec::DEFAULT_VERSION;
 use crate::lab::{self, Command, Hosts};
 
 /// The first call has to come before the lab closes the network.
-fn mirror_folder() -> PathBuf {
+pub fn mirror_folder() -> PathBuf {
     let script = r#"source "$0" && printf %s "$SKEG_CACHE""#;
     let cache = Command::new("bash").arg("-c").arg(script).arg(lab::script("common.sh")).quiet().ok();
     let artifacts = Artifacts::new(cache.into(), Arc::new(drop));
