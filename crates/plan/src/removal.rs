@@ -35,7 +35,7 @@ pub(crate) fn remove(world: &World, graph: &mut Graph, up: &BringUp) -> Option<S
     // A dead worker has no pods that need somewhere to go.
     let after = |node: &Node| replaced.filter(|_| node.is_control_plane() || is_ready(node));
     let away: Vec<_> = away.into_iter().map(|node| take_out(world, graph, node, after(node))).collect();
-    let mut last = graph.gate(away).or(replaced);
+    let mut last = graph.gate(away.into_iter().chain(replaced));
     let mut workers = Vec::new();
     for node in near {
         if node.is_control_plane() {

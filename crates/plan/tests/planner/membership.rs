@@ -145,6 +145,16 @@ fn every_host_can_be_replaced_in_one_apply() {
 }
 
 #[test]
+fn dropping_a_dead_worker_lets_no_control_plane_leave_early() {
+    let mut cluster = running(3, 1);
+    cluster.suffer(Fault::Die("web-1"));
+    (cluster.file.control_planes, cluster.file.workers) = (vec!["cp-2", "cp-3", "cp-4"], Vec::new());
+    let outline = outline(&cluster.plan());
+    assert!(outline.find("cp-4: promote").unwrap() < outline.find("cp-1: drain").unwrap(), "{outline}");
+    assert_eq!(cluster.apply(), Done);
+}
+
+#[test]
 fn a_new_worker_disturbs_nothing_and_waits_for_no_dead_host() {
     let mut cluster = running(3, 1);
     cluster.suffer(Fault::Die("cp-1"));
