@@ -154,6 +154,10 @@ impl Survey {
                     components.iter().filter_map(|component| seen.observation.services.get(component)).map(level)
                 };
                 versions.api_servers.extend(levels(&[Component::ApiServer]));
+                // One that has not yet been healthy in its new form may still fall back to the old.
+                let api_server = seen.observation.services.get(&Component::ApiServer);
+                let may_fall_back = api_server.is_some_and(|state| state.fingerprint.is_none());
+                versions.api_servers.extend(self.record.settled.filter(|_| may_fall_back).map(Level::of));
                 let followers = levels(&[
                     Component::ControllerManager,
                     Component::Scheduler,

@@ -127,7 +127,10 @@ impl Watch {
             }
             Action::Converge { component: ApiServer, level, .. } if !cluster.record.file.external_etcd => {
                 let is_first = cluster.newest_minor.is_some_and(|newest| level.minor() > newest);
-                require(!is_first || cluster.snapshot_before == Some(level.minor()), "a new minor without a snapshot");
+                require(
+                    !is_first || !cluster.record.founded || cluster.snapshot_before == Some(level.minor()),
+                    "a new minor without a snapshot",
+                );
             }
             Action::Reboot => require(!before.has_pods || is_alone, "rebooted undrained"),
             Action::RemoveMember { .. } => {

@@ -77,6 +77,8 @@ impl Simulation {
             let (machine, staying) = (&self.machines[name], self.record.file.lists(name));
             if machine.is_reachable() {
                 versions.api_servers.extend(machine.level(ApiServer));
+                let may_fall_back = machine.units.get(&ApiServer).is_some_and(|unit| !unit.settled);
+                versions.api_servers.extend(self.record.settled.filter(|_| may_fall_back).map(Level::of));
                 let followers = [ControllerManager, Scheduler, Kubelet, KubeProxy].map(|it| machine.level(it));
                 versions.followers.extend(followers.into_iter().flatten());
             } else if staying && (self.is_unusable(name) || machine.power != Power::Absent) {
