@@ -194,7 +194,13 @@ fn check_label(cluster: &Simulation, name: Name, step: &Step, before: &Before) {
 /// What is installed counts even while it is down, for it may start at any moment.
 fn check_skew(cluster: &mut Simulation, component: Component, level: Level, made: u32) {
     if component == ApiServer && made == 1 {
-        let newest = cluster.newest_minor.unwrap_or(level.minor());
+        // Only an external etcd outlives every node, and then the record's last finished version is all that is known.
+        let tells = |name: &Name| {
+            cluster.machines[name].is_reachable()
+                && cluster.level(name, Kubelet).is_some_and(|it| it.minor() >= level.minor())
+        };
+        let is_known = !cluster.record.file.external_etcd || cluster.record.members.iter().any(tells);
+        let newest = cluster.newest_minor.filter(|newest| is_known || *newest < level.minor()).unwrap_or(level.minor());
         cluster.require(level.minor().abs_diff(newest) <= 1, || format!("an API server at {level} after 1.{newest}"));
         cluster.newest_minor = Some(newest.max(level.minor()));
     }
