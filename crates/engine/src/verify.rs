@@ -41,7 +41,9 @@ pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
         }
         stayed_up(member, &connection, before).await
     };
-    gather(join_all(survey.working().map(|(member, seen)| check(member, &seen.observation))).await).map(drop)
+    // A control plane that cannot join yet runs no kubelet, and the plan has said why.
+    let nodes = survey.working().filter(|(_, seen)| seen.observation.services.contains_key(&Component::Kubelet));
+    gather(join_all(nodes.map(|(member, seen)| check(member, &seen.observation))).await).map(drop)
 }
 
 /// A Node can say Ready from before its host rebooted or its kubelet changed.

@@ -16,6 +16,8 @@ pub(crate) struct BringUp<'a> {
     pub nodes: HashMap<&'a str, NodeSteps>,
     /// After it, an API server answers and has the early objects.
     pub api: Option<StepId>,
+    /// At founding: after it, the first DNS pods exist for their Deployment to adopt.
+    pub first_dns: Option<StepId>,
     /// Whether an API server answers, or will.
     pub api_expected: bool,
     /// After it, etcd's membership has every control plane that it can have.
@@ -182,10 +184,6 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
     up.api = early.then(|| graph.on_cluster(Action::ApplyObjects { phase: Phase::Early }, serving)).or(serving);
     // Kubelets start in the time that a new API server needs to get from answering to ready.
     let answering = world.is_founding().then(|| graph.on_cluster(Action::AwaitApi, None)).or(serving);
-    if world.is_founding() {
-        let dns = graph.on_cluster(Action::StartDns, answering);
-        up.api = graph.gate(up.api.into_iter().chain([dns]));
-    }
     let mut kubelets = Vec::new();
     for &node in &nodes {
         let (agent, api) = (up.of(node).step(Agent), up.api);
@@ -201,6 +199,10 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
         up.ensure(world, graph, node, KubeProxy, [agent, registered, api].into_iter().flatten());
         kubelets.extend(kubelet.map(|kubelet| (node, kubelet)));
         up.of(node).all.extend([images, registered].into_iter().flatten());
+    }
+    if world.is_founding() {
+        let hosts = kubelets.iter().filter(|(node, _)| node.is_control_plane()).map(|(_, kubelet)| *kubelet);
+        up.first_dns = Some(graph.on_cluster(Action::StartDns, hosts.chain(answering)));
     }
     // A network plug-in needs running kubelets, and no node is Ready without it.
     if world.addons.contains(&Phase::Early) {

@@ -44,7 +44,7 @@ pub(crate) fn roll<'a>(world: &'a World, graph: &'a mut Graph, up: &'a BringUp<'
     if world.api.as_ref().map_or(world.is_founding(), |api| api.late_objects_differ) {
         // On nodes that already run, the new images must be there first.
         let running = world.staying().filter(|node| node.is_healthy(Kubelet)).flat_map(|node| up.steps_of(node));
-        let after = roll.graph.gate(running.copied().chain(last));
+        let after = roll.graph.gate(running.copied().chain(last).chain(up.first_dns));
         last = Some(roll.graph.on_cluster(Action::ApplyObjects { phase: Phase::Late }, after));
     }
     if world.addons.contains(&Phase::Late) {

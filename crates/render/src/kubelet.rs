@@ -61,7 +61,7 @@ fn disk_thresholds(facts: &Facts) -> Value {
         // A local node shares a disk whose use it cannot lower.
         Facts { systemd: false, .. } => json!({"evictionHard": eviction("0%"), "imageGCHighThresholdPercent": 100}),
         Facts { disk_bytes: LARGE_DISK.., .. } => {
-            let mut thresholds = eviction("10Gi");
+            let mut thresholds = eviction("5Gi");
             thresholds["nodefs.inodesFree"] = "5%".into();
             json!({"evictionHard": thresholds})
         }

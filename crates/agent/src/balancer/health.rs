@@ -78,8 +78,8 @@ impl Probe {
             });
             // A server that stops is unready for two seconds first, so each of these notices in time.
             let period = match (self.role, servers.borrow().any_ready()) {
-                (Role::ControlPlane, false) => 100,
-                (Role::ControlPlane, true) | (Role::Worker, false) => 250,
+                (Role::ControlPlane, _) => 250,
+                (Role::Worker, false) => 500,
                 (Role::Worker, true) => 1000,
             };
             sleep_until(started + Duration::from_millis(period)).await;

@@ -12,6 +12,7 @@ use skeg_render::{Member, founding_environment, objects};
 use skeg_spec::Role;
 
 use super::Executor;
+use crate::node_object::{NODES, Node};
 use crate::retry;
 
 const PAUSE: Duration = Duration::from_millis(25);
@@ -49,7 +50,7 @@ impl Executor<'_> {
             .survey
             .working()
             .map(|(member, _)| member)
-            .filter(|member| member.role == Role::ControlPlane)
+            .filter(|member| member.role == Role::ControlPlane && self.survey.dns_nodes.contains(&member.name))
             .collect();
         let create = async |object: Value| {
             let path = object_path(&object)?;
@@ -59,6 +60,13 @@ impl Executor<'_> {
         };
         let [needs, pods] = objects::first_dns_pods(&record.renderer(), self.survey.dns_image()?, &control_planes);
         try_join_all(needs.into_iter().map(create)).await?;
+        // A kubelet refuses pods for good while its Node shows no capacity.
+        let has_reported =
+            |node: &Node| node.kubelet_version().map(drop).ok_or_else(|| "its kubelet has not reported".into());
+        try_join_all(
+            control_planes.iter().map(|member| self.api.wait(NODES, &member.name, self.timeout(), has_reported)),
+        )
+        .await?;
         try_join_all(pods.into_iter().map(create)).await.map(drop)
     }
 }

@@ -48,7 +48,7 @@ impl<'a> Executor<'a> {
             |id: StepId| chosen(&plan.steps[id]).then_some(async move { (id, self.step(&plan.steps[id]).await) });
         let mut running: FuturesUnordered<_> =
             (0..waiting.len()).filter(|&id| waiting[id] == 0).filter_map(start).collect();
-        let (mut outcomes, mut cordoned) = (Vec::new(), BTreeSet::new());
+        let (mut outcomes, mut cordoned, mut stopped) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         let (mut failed, mut awaiting_api) =
             (false, plan.steps.iter().any(|step| step.action == Action::AwaitApi && chosen(step)));
         while let Some((id, outcome)) = running.next().await {
@@ -58,6 +58,14 @@ impl<'a> Executor<'a> {
                 (Action::Converge { .. } | Action::Uncordon, Ok(()))
                 | (Action::Reboot | Action::Stop { .. } | Action::Destroy, _) => {
                     cordoned.retain(|other| Some(*other) != node);
+                }
+                _ => {}
+            }
+            match plan.steps[id].action {
+                Action::Stop { .. } => stopped.extend(node.filter(|node| self.survey.roster.staying.contains(*node))),
+                Action::Start { component: Component::ApiServer }
+                | Action::Converge { component: Component::ApiServer, .. } => {
+                    stopped.retain(|other| Some(*other) != node);
                 }
                 _ => {}
             }
@@ -74,6 +82,12 @@ impl<'a> Executor<'a> {
             }
         }
         if failed {
+            // An API server that only made way for its etcd member serves again.
+            for node in stopped {
+                let (member, action) =
+                    (self.survey.record.member(node)?, Action::Start { component: Component::ApiServer });
+                outcomes.push(self.run.engine.step(Some(node), action, self.on_node(member, action)).await);
+            }
             // A node that was drained for nothing takes pods again, so that repeated attempts eat no capacity.
             let uncordon = |node| {
                 self.run.engine.step(Some(node), Action::Uncordon, node_object::set_cordon(&self.api, node, false))

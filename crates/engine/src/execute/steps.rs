@@ -80,7 +80,7 @@ impl Executor<'_> {
             Action::Promote => retry(self.timeout(), MEMBERSHIP_PAUSE, || control_plane.promote(member)).await,
             Action::YieldLeadership => retry(self.timeout(), MEMBERSHIP_PAUSE, || self.yield_leadership(member)).await,
             Action::RemoveMember { id } => self.remove_member(id, Some(name)).await,
-            Action::Register => node_object::register(&self.api, name, &member.node_object(record.spec())?).await,
+            Action::Register => node_object::register(&self.api, name, &self.survey.node_object(member)?).await,
             Action::AwaitReady => {
                 verify::await_ready(
                     &self.api,

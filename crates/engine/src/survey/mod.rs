@@ -40,6 +40,7 @@ pub(crate) struct Survey {
     pub control_plane: Arc<ControlPlane>,
     pub view: ClusterView,
     pub stage: Stage,
+    pub dns_nodes: BTreeSet<String>,
     /// Why the file's version is not pursued.
     refusal: Option<Blocker>,
 }
@@ -87,7 +88,9 @@ impl Survey {
         let serving = healthy(Component::ApiServer).into_iter().map(String::from).collect();
         let control_plane = ControlPlane::new(run.machines.clone(), nodes, serving);
         let view = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await?;
-        Ok(Self { stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view })
+        let staying = record.members.iter().filter(|member| roster.staying.contains(&member.name));
+        let dns_nodes = skeg_render::objects::dns_nodes(record.spec(), staying);
+        Ok(Self { dns_nodes, stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view })
     }
 
     pub fn seen(&self, node: &str) -> Option<&Seen> {
@@ -238,7 +241,7 @@ impl Survey {
             Sight::Unusable(why) => Machine::Unusable(why.clone()),
             Sight::Up(seen) => Machine::Up(self.host(member, seen)?),
         };
-        let object = member.node_object(spec)?;
+        let object = self.node_object(member)?;
         let registration = self.view.node(&member.name).map(|node| Registration {
             current: node.patch(&object).is_none(),
             gains_evicting_taint: node.gains_evicting_taint(&object),

@@ -8,7 +8,8 @@ use serde_json::Value;
 use skeg_kube::Api;
 use skeg_plan::{Level, Phase, Wanted};
 use skeg_protocol::{Facts, Image, Program, Release};
-use skeg_render::{Member, Target};
+use skeg_render::objects::DNS_NODE_LABEL;
+use skeg_render::{Member, NodeObject, Target};
 use skeg_spec::Component;
 
 use super::Survey;
@@ -81,9 +82,9 @@ impl Survey {
         let mut archives = BTreeMap::new();
         for version in [self.stage.first, self.stage.nodes] {
             let release = self.release(member, Level::of(version))?;
-            archives.extend(
-                [&release.sandbox, &release.coredns].map(|image| (image.digest.as_str(), Archive::Own(release, image))),
-            );
+            let dns = self.dns_nodes.contains(&member.name).then_some(&release.coredns);
+            let images = [&release.sandbox].into_iter().chain(dns);
+            archives.extend(images.map(|image| (image.digest.as_str(), Archive::Own(release, image))));
         }
         archives
             .extend(self.record.images.iter().map(|(path, digest)| (digest.as_str(), Archive::Users { path, digest })));
@@ -96,6 +97,12 @@ impl Survey {
             return skeg_render::objects::access();
         }
         Ok(skeg_render::objects::coredns(self.record.spec(), self.dns_image()?))
+    }
+
+    pub fn node_object(&self, member: &Member) -> Result<NodeObject> {
+        let mut object = member.node_object(self.record.spec())?;
+        object.labels.extend(self.dns_nodes.contains(&member.name).then(|| (DNS_NODE_LABEL.into(), "true".into())));
+        Ok(object)
     }
 
     pub fn dns_image(&self) -> Result<&Image> {

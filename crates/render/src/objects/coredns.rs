@@ -1,11 +1,31 @@
 //! The cluster's DNS.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use skeg_protocol::Image;
-use skeg_spec::Spec;
+use skeg_spec::{Spec, TaintEffect};
+
+use crate::Member;
 
 /// Above 1023, so that it needs no capability to listen.
 const PORT: u16 = 1053;
+
+pub const DNS_NODE_LABEL: &str = "skeg.dev/dns";
+
+/// The nodes that get CoreDNS's image and may run it: control planes first, and one more than there are replicas.
+///
+/// Importing the image costs a node more than starting its kubelet does, so the rest are spared.
+pub fn dns_nodes<'a>(spec: &Spec, members: impl Iterator<Item = &'a Member>) -> BTreeSet<String> {
+    let repels = |member: &Member| {
+        let taints = member.pool(spec).map_or(&[][..], |pool| pool.taints);
+        taints.iter().any(|taint| taint.effect != TaintEffect::PreferNoSchedule)
+    };
+    let mut members: Vec<_> = members.collect();
+    members.sort_by_key(|member| (repels(member), member.role));
+    let count = spec.components.coredns.replicas.unwrap_or(2).max(2) as usize + 1;
+    members.into_iter().take(count).map(|member| member.name.clone()).collect()
+}
 
 pub fn coredns(spec: &Spec, image: &Image) -> Vec<Value> {
     let labels = json!({"k8s-app": "kube-dns"});
@@ -97,6 +117,7 @@ fn pod(labels: &Value, image: &Image) -> Value {
         "serviceAccountName": "coredns",
         "priorityClassName": "system-cluster-critical",
         "dnsPolicy": "Default",
+        "nodeSelector": {DNS_NODE_LABEL: "true"},
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532},
         "tolerations": [
             {"key": "CriticalAddonsOnly", "operator": "Exists"},

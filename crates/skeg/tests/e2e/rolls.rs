@@ -236,6 +236,8 @@ fn settings_change_in_place_and_rolls_stop_at_what_blocks_them() {
         let failure = cluster.set("components.apiServer.flags.no-such-flag", "1").apply().exits(1).stderr;
         assert!(failure.contains("host1") && failure.contains("unknown flag: --no-such-flag"), "{failure}");
         cluster.kubectl("get --raw /readyz").ok();
+        cluster.set("components", Value::Null).set("components.etcd.flags.no-such-flag", "1").apply().exits(1);
+        cluster.kubectl("get --raw /readyz").ok();
         cluster
             .set("components", Value::Null)
             .set("components.etcd.flags.quota-backend-bytes", "4000000000")
