@@ -176,14 +176,15 @@ fn prepare_host(graph: &mut Graph, node: &Node, steps: &mut NodeSteps) {
 /// Everything above etcd.
 pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
     let nodes: Vec<_> = world.staying().filter(|node| !up.is_sidelined(node)).collect();
-    let serving = api_servers(world, graph, up);
+    // Kubelets start in the time that a new API server needs to get from answering to ready.
+    let answering = world.is_founding().then(|| graph.on_cluster(Action::AwaitApi, None));
+    let serving = api_servers(world, graph, up, answering);
     if !up.api_expected {
         return;
     }
     let early = world.api.as_ref().is_none_or(|api| api.early_objects_differ);
     up.api = early.then(|| graph.on_cluster(Action::ApplyObjects { phase: Phase::Early }, serving)).or(serving);
-    // Kubelets start in the time that a new API server needs to get from answering to ready.
-    let answering = world.is_founding().then(|| graph.on_cluster(Action::AwaitApi, None)).or(serving);
+    let answering = answering.or(serving);
     let mut kubelets = Vec::new();
     for &node in &nodes {
         let (agent, api) = (up.of(node).step(Agent), up.api);
@@ -217,7 +218,12 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
 }
 
 /// Returns the step after which one API server answers, if none does yet.
-fn api_servers<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) -> Option<StepId> {
+fn api_servers<'a>(
+    world: &'a World,
+    graph: &mut Graph,
+    up: &mut BringUp<'a>,
+    answering: Option<StepId>,
+) -> Option<StepId> {
     let mut first = None;
     // The API may live on a control plane that is leaving, while its successor has yet to join.
     let needed = |node: &&Node| !node.leaving || (world.api.is_none() && node.service(ApiServer).is_some());
@@ -228,7 +234,8 @@ fn api_servers<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) ->
         }
         // At founding it loads while etcd elects its leader.
         let etcd = steps.step(Etcd).filter(|_| !world.is_founding());
-        let after = steps.step(Agent).into_iter().chain(etcd);
+        // Two API servers that both find etcd empty race to fill it, and the loser exits.
+        let after = steps.step(Agent).into_iter().chain(etcd).chain(answering.filter(|_| first.is_some()));
         let step = up.ensure(world, graph, node, ApiServer, after);
         first = first.or(step);
         up.api_expected = true;
