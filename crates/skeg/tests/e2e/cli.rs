@@ -68,12 +68,14 @@ fn a_starting_file_is_valid_as_yaml_and_as_json() {
 fn a_valid_file_is_planned_with_no_network_and_no_change() {
     let home = Home::new();
     home.write("dev.yaml", &home.skeg("init dev").ok());
-    assert_snapshot!(home.transcript(&[
-        "validate -f dev.yaml -o json",
-        "plan -f dev.yaml --exit-code",
-        "list",
-        "list -o json"
-    ]));
+    let plan = home.skeg("plan -f dev.yaml --exit-code").exits(3).stdout;
+    assert!(
+        plan.contains("dev-control-plane-1\n    make the machine") && plan.contains("etcd (not fetched yet)"),
+        "{plan}"
+    );
+    let plan: Value = serde_json::from_str(&home.skeg("plan -f dev.yaml -o json").ok()).unwrap();
+    assert_eq!(plan["cluster"], "dev");
+    assert_snapshot!(home.transcript(&["validate -f dev.yaml -o json", "list", "list -o json"]));
 }
 
 #[test]

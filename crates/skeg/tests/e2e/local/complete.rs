@@ -158,7 +158,7 @@ fn an_unchanged_file_changes_nothing(lab: &Lab, cluster: &Cluster) {
     let look = || (lab.sh(files).quiet().ok(), cluster.kubectl(objects).quiet().ok());
     let before = look();
     assert_holds(&cluster.plan().arg("--exit-code").ok(), &["is as its file says"]);
-    assert_eq!(json_of(cluster.plan())["plan"]["steps"], json!([]));
+    assert_eq!(json_of(cluster.plan())["steps"], json!([]));
     assert_eq!(json_of(cluster.apply())["changed"], false);
     assert_eq!(look(), before);
 }
