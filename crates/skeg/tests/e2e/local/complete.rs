@@ -42,7 +42,9 @@ fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
         the_api_is_set_up(lab, &cluster, &plane);
         commands_show_it(lab, &worker);
         an_unchanged_file_changes_nothing(lab, &cluster);
-        in_pod(&cluster, "far", "echo kept >/data/note; ! touch /site/new").ok();
+        in_pod(&cluster, "far", "echo kept >/data/note").ok();
+        let refused = lab.skeg(&format!("ssh full {worker} -- touch /srv/site/new")).exits(1);
+        assert_holds(&refused.stderr, &["Read-only file system"]);
         assert_eq!(in_pod(&cluster, "far", "cat /site/page").ok(), "from-the-host");
 
         lab.skeg("stop full").ok();
