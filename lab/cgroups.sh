@@ -36,6 +36,14 @@ make_lab_cgroups() {
   done <<<"$(hierarchies)"
 }
 
+# weigh_lab HOSTS: by default a whole lab gets no more of a busy processor than one process beside it.
+weigh_lab() {
+  local parent
+  for parent in $LAB_CGROUPS; do
+    [ ! -e "$parent/cpu.shares" ] || echo $((1024 + 512 * $1)) >"$parent/cpu.shares"
+  done
+}
+
 join_cgroup() {
   local parent
   for parent in $LAB_CGROUPS; do
