@@ -20,7 +20,7 @@ use crate::process::Process;
 use crate::supervisor::control::{self, Order};
 use crate::{command, layout};
 
-pub use systemd::{reload, systemctl};
+pub use systemd::{forget_failures, reload, systemctl};
 
 /// Each group stops before the next: clients before the API server, and that before etcd and the balancer.
 pub const STOP_ORDER: [&[Component]; 3] = [

@@ -51,6 +51,16 @@ pub async fn refresh(component: Component) -> Result<()> {
     Ok(())
 }
 
+/// A unit that ended badly stays listed as failed even once its file has gone.
+pub async fn forget_failures(components: &[Component]) -> Result<()> {
+    for (component, unit) in components.iter().zip(show(components, "ActiveState").await?) {
+        if unit.get("ActiveState").is_some_and(|state| state == "failed") {
+            systemctl(&["reset-failed", component.name()]).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Has systemd read its units again. Callers that wait together share one reload.
 pub async fn reload() -> Result<()> {
     static LAST_BEGUN: Mutex<Option<Instant>> = Mutex::const_new(None);

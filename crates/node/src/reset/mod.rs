@@ -12,7 +12,7 @@ use skeg_protocol::paths;
 use skeg_spec::Component;
 
 use crate::host::ledger;
-use crate::manager::{Manager, STOP_ORDER, reload, systemctl};
+use crate::manager::{Manager, STOP_ORDER, forget_failures, reload, systemctl};
 use crate::service::{install, kept, store};
 use crate::{blocking, command, disk, host, pods, power, record};
 
@@ -43,6 +43,9 @@ pub async fn reset(cluster_id: &str, manager: Manager) -> Result<()> {
     }
     if runs_pods || store::is_installed(Component::KubeProxy) {
         rules::remove().await?;
+    }
+    if manager == Manager::Systemd {
+        forget_failures(&store::installed_components()).await?;
     }
     blocking(move || uninstall_services(manager)).await?;
     if manager == Manager::Systemd {
