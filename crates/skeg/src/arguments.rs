@@ -132,6 +132,13 @@ pub enum Command {
     Status { name: String },
     /// Show who did what to a cluster
     History { name: String },
+    /// List the age keys that can read a cluster's state in a bucket
+    Recipients {
+        name: String,
+        /// Encrypt the state anew without this key first
+        #[arg(long, value_name = "AGE_KEY")]
+        drop: Option<String>,
+    },
     /// Print admin credentials
     Kubeconfig { name: String },
     /// Run the cluster's own version of kubectl against it

@@ -83,6 +83,10 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::History { name } => {
             show::data(output, &engine.await?.history(&name).await?, |entries| show::history(entries))?
         }
+        Command::Recipients { name, drop } => {
+            let keys = engine.await?.recipients(&name, drop.as_deref()).await?;
+            show::data(output, &keys, |keys| keys.iter().map(|key| format!("{key}\n")).collect())?;
+        }
         Command::Kubeconfig { name } => show::document(output, &engine.await?.kubeconfig(&name).await?)?,
         Command::Kubectl { name, arguments } => {
             return Err(engine.await?.kubectl(&name).await?.args(arguments).exec().into());

@@ -2,6 +2,7 @@
 
 mod access;
 mod lifecycle;
+mod recipients;
 mod status;
 
 pub(crate) use access::merge_kubeconfig;
