@@ -120,7 +120,7 @@ pub(crate) fn check(object: &Value) -> Result<()> {
 }
 
 /// An object as people name it.
-pub fn label(object: &Value) -> String {
+pub(crate) fn label(object: &Value) -> String {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     format!("{} `{}`", text(&object["kind"]), text(&object["metadata"]["name"]))
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 use skeg_spec::{Network, ObjectPatch};
 
-use crate::{documents, label, plugin};
+use crate::documents::{self, label};
+use crate::plugin;
 
 #[derive(Serialize)]
 pub(crate) struct Edits {

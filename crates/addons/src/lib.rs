@@ -21,7 +21,6 @@ use serde_json::{Value, json};
 use skeg_artifacts::{Artifacts, CachedFile, Origin};
 use skeg_spec::{Addon, Phase, Spec, Version};
 
-pub use documents::label;
 pub use random::{keep_random_values, renew_checksums};
 
 use chart::Template;

@@ -42,7 +42,7 @@ fn may_pass(error: &anyhow::Error) -> bool {
     })
 }
 
-/// A refusal in the server's own words, without the dump of it that follows them.
+/// A refusal in the server's own words alone.
 pub fn reason(error: &anyhow::Error) -> String {
     refusal(error).map_or_else(|| format!("{error:#}"), |status| status.message.clone())
 }

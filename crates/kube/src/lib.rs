@@ -23,6 +23,7 @@ pub use bulk::{in_parallel, is_verdict, poll, reason};
 pub use difference::{changed_fields, plainly_holds};
 pub use kinds::{Id, Key, Kinds};
 pub use objects::object_path;
+pub use readiness::has_failed;
 pub use relay::relay;
 
 const PAGE: u32 = 500;

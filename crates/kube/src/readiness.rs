@@ -69,6 +69,10 @@ fn state(id: &Id, object: &Value) -> State {
     }
 }
 
+pub fn has_failed(id: &Id, object: &Value) -> bool {
+    matches!(state(id, object), State::Failed(_))
+}
+
 impl Api {
     /// Waits until workloads have rolled out, Jobs completed, and whatever has a `Ready` condition is so.
     pub async fn await_ready(&self, kinds: &Kinds, ids: &[&Id], deadline: Duration) -> Result<()> {

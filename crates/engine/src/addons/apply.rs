@@ -74,7 +74,7 @@ impl Applier<'_> {
         if addon.wait {
             let all = ids(work, |wave| wave != Wave::Definitions);
             let waiting = self.api.await_ready(&self.kinds, &all, self.timeout());
-            self.engine.step(None, format!("see `{}` get ready", addon.name), waiting).await?;
+            self.engine.step(None, format!("wait until `{}` is ready", addon.name), waiting).await?;
         }
         self.hooks(work, Moment::After).await?;
         Inventory { unfinished: false, settled: Some(work.digest.clone()), ..begun }.write(self.api, &addon.name).await

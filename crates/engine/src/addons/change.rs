@@ -29,7 +29,7 @@ pub enum Verb {
     /// It exists, and has not been this add-on's.
     Adopt,
     Change,
-    /// A Job cannot be changed, so it is deleted and made again.
+    /// Deleted and made again, as a Job that has changed must be.
     Replace,
     /// A Helm hook.
     Run,

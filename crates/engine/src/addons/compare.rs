@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use skeg_addons::Prepared;
-use skeg_kube::{Api, Id, Kinds, changed_fields, in_parallel, plainly_holds, reason, refusal};
+use skeg_kube::{Api, Id, Kinds, changed_fields, has_failed, in_parallel, plainly_holds, reason, refusal};
 use skeg_protocol::sha256;
 use skeg_spec::Phase;
 
@@ -47,10 +47,16 @@ pub(super) struct Change {
     objection: Option<String>,
 }
 
+impl Change {
+    fn plain(verb: Verb) -> Self {
+        Self { verb, fields: Vec::new(), objection: None }
+    }
+}
+
 impl Comparison {
     /// With no `api`, the cluster is taken to be empty.
     pub async fn new(sources: &[Source], survey: &Survey, api: Option<&Api>) -> Result<Self> {
-        let inventories = if let Some(api) = api { Inventory::all(api).await? } else { BTreeMap::new() };
+        let mut inventories = if let Some(api) = api { Inventory::all(api).await? } else { BTreeMap::new() };
         if sources.is_empty() && inventories.is_empty() {
             return Ok(Self::default());
         }
@@ -73,10 +79,15 @@ impl Comparison {
             live = api.read(&kinds, &ids).await?;
         }
 
+        // The scope of a kind may have become known since its objects were listed.
+        for id in inventories.values_mut().flat_map(|inventory| &mut inventory.objects) {
+            *id = kinds.place(id.clone(), "default");
+        }
         let mut work = Vec::new();
         for ((source, draft), namespace) in sources.iter().zip(drafts).zip(namespaces) {
-            let objects = source.steady(draft, &kinds, last(source).map_or(&[], |last| &last.objects), &live);
             let inventory = inventories.get(&source.addon.name).cloned().unwrap_or_default();
+            let objects =
+                source.steady(draft, &kinds, inventory.chart.as_ref().map_or(&[], |last| &last.objects), &live);
             let namespace = namespace.filter(|namespace| !live.contains_key(&Id::of(namespace)));
             work.push(Work::new(source, &kinds, objects, inventory, namespace));
         }
@@ -119,7 +130,7 @@ impl Comparison {
             pending.phases.insert(phase);
             let objections = work.changes.iter().filter_map(|(&place, change)| {
                 let (id, why) = (&work.wanted[place].id, change.objection.as_ref()?);
-                Some(format!("as things are, the API server would refuse {id} of add-on `{addon}`: {why}"))
+                Some(format!("as things are, the API server would refuse {id} of add-on `{addon}`: {why:.400}"))
             });
             pending.notes.extend(objections);
             pending.notes.extend(
@@ -204,17 +215,14 @@ impl Work {
         kinds: &Kinds,
         live: &HashMap<Id, Value>,
     ) -> Result<()> {
-        let is_settled = !self.has_new_objects();
+        let (is_settled, unfinished) = (!self.has_new_objects(), self.inventory.unfinished);
         let objects = self.wanted.iter().enumerate().filter(|(_, wanted)| wanted.hook.is_none());
         let comparisons = objects.map(|(place, wanted)| async move {
             let expires = wanted.id.kind == "Job" && wanted.object["spec"]["ttlSecondsAfterFinished"].is_number();
             let change = match api.zip(live.get(&wanted.id)) {
+                Some((_, live)) if is_spent(&wanted.id, live, unfinished) => Some(Change::plain(Verb::Replace)),
                 Some((api, live)) => difference(api, kinds, &source.addon, wanted, live).await,
-                None => (!is_settled || !expires).then(|| Change {
-                    verb: Verb::Create,
-                    fields: Vec::new(),
-                    objection: None,
-                }),
+                None => (!is_settled || !expires).then(|| Change::plain(Verb::Create)),
             };
             Ok(change.map(|change| (place, change)))
         });
@@ -240,11 +248,13 @@ impl Work {
     }
 }
 
+/// Whether an object is on its way out, or is a Job whose failure ended the last apply.
+fn is_spent(id: &Id, live: &Value, unfinished: bool) -> bool {
+    live["metadata"]["deletionTimestamp"].is_string() || (unfinished && id.kind == "Job" && has_failed(id, live))
+}
+
 async fn difference(api: &Api, kinds: &Kinds, addon: &Prepared, wanted: &Wanted, live: &Value) -> Option<Change> {
     let verb = if owner(live) == Some(&addon.name) { Verb::Change } else { Verb::Adopt };
-    if live["metadata"]["deletionTimestamp"].is_string() {
-        return Some(Change { verb: Verb::Replace, fields: Vec::new(), objection: None });
-    }
     if plainly_holds(live, &wanted.object) {
         return None;
     }
@@ -260,7 +270,7 @@ async fn difference(api: &Api, kinds: &Kinds, addon: &Prepared, wanted: &Wanted,
         Err(error) => {
             let is_fixed = refusal(&error).is_some_and(|status| status.message.contains("field is immutable"));
             Some(match wanted.id.built_in_kind() {
-                Some("Job") if is_fixed => Change { verb: Verb::Replace, fields: Vec::new(), objection: None },
+                Some("Job") if is_fixed => Change::plain(Verb::Replace),
                 _ => Change { verb, fields: Vec::new(), objection: Some(addon.redact(reason(&error))) },
             })
         }

@@ -1,7 +1,9 @@
 //! Stories of upgrades, new settings, reboots and ways back.
 
+use std::collections::BTreeSet;
+
 use insta::assert_snapshot;
-use skeg_plan::{Action, Blocker, Change, Level};
+use skeg_plan::{Action, Blocker, Change, Level, Phase};
 use skeg_spec::Component::{ApiServer, Etcd, KubeProxy, Kubelet, Scheduler};
 use skeg_spec::Version;
 
@@ -38,6 +40,22 @@ fn a_minor_goes_through_control_planes_then_a_canary_then_batches() {
     cluster.file.max_unavailable = 2;
     assert_snapshot!(outline(&cluster.plan()));
     assert_eq!(cluster.apply(), Done);
+}
+
+#[test]
+fn early_add_ons_go_before_a_roll_and_late_ones_after_it() {
+    let plan = upgrading(1, 1).plan_with(|world| world.addons = [Phase::Early, Phase::Late].into());
+    let step_of = |phase| plan.steps.iter().position(|step| step.action == Action::ApplyAddons { phase }).unwrap();
+    let mut before: Vec<BTreeSet<usize>> = Vec::new();
+    for step in &plan.steps {
+        before.push(step.after.iter().flat_map(|&id| before[id].iter().copied().chain([id])).collect());
+    }
+    let is_move = |id: &usize| matches!(plan.steps[*id].action, Action::Converge { change: Change::From(_), .. });
+    let moves: Vec<_> = (0..plan.steps.len()).filter(is_move).collect();
+    assert!(!moves.is_empty());
+    for id in moves {
+        assert!(before[id].contains(&step_of(Phase::Early)) && before[step_of(Phase::Late)].contains(&id));
+    }
 }
 
 #[test]

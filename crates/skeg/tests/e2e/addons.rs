@@ -79,7 +79,7 @@ fn add_ons_are_installed_kept_up_changed_and_pruned() {
         let refusal = lab.skeg("apply -f").arg(cluster.file()).exits(2).stderr;
         assert!(refusal.contains("this deletes PersistentVolumeClaim `shop/orders`"), "{refusal}");
         assert_eq!(get(&cluster, "jobs,pvc", "{.items[*].metadata.name}"), "orders");
-        cluster.apply().kill_at("see `shop` get ready");
+        cluster.apply().kill_at("wait until `shop` is ready");
         cluster.apply().ok();
         assert_eq!(get(&cluster, "jobs,pvc", "{.items[*].metadata.name}"), "migrate");
         assert_eq!(get(&cluster, "secret/shop", "{.data.password}"), password);
