@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use self::end::End;
 use self::end::Port::{self, Sctp, Tcp, Udp};
 use self::site::Site;
-use crate::lab::{self, Hosts, eventually};
+use crate::lab::{self, BUSYBOX, Hosts, Lab, eventually};
 
 const AGENT: &str = "skeg agent";
 
@@ -145,8 +145,8 @@ fn policies_follow_the_documentation_and_fail_closed() {
         discovery_works_for_isolated_pods(&site);
         labels_decide_and_addresses_cannot_be_forged(&site);
         an_absent_agent_or_api_opens_nothing(&mut site);
+        no_pod_starts_open_even_after_a_reboot(lab, &mut site);
 
-        site.set_policies(&[]);
         site.expect("no policy again", |_, _, _| true);
         for node in ["node0", "node1"] {
             eventually("the table to go", || !site.end(node).sh("nft list tables").contains("skeg-policy"));
@@ -214,15 +214,48 @@ fn an_absent_agent_or_api_opens_nothing(site: &mut Site) {
     site.expect("the API is back", allowed);
 }
 
+fn no_pod_starts_open_even_after_a_reboot(lab: &Lab, site: &mut Site) {
+    let mute = json!({"podSelector": {"matchLabels": {"run": "eager"}}, "policyTypes": ["Egress"]});
+    site.set_policies(&[mute, into_db(json!({"from": [{"podSelector": role("frontend")}]}))]);
+    let allowed = |from: &str, to: &str, _| to != "db" || from == "near";
+    site.expect("before the reboot", allowed);
+    let kubelet = site.end("node0").addresses[0];
+    let script = format!("until nc -w 1 {kubelet} 10250 </dev/null; do echo closed; done; echo open; sleep 3600");
+    let run = format!("run eager --namespace shop --image {BUSYBOX} --command -- sh -c");
+    site.kubectl(&run).arg(script).ok();
+    let log = |site: &Site| site.kubectl("logs --namespace shop eager").quiet().output().stdout;
+    let first_attempt = |site: &Site| {
+        let mut first = None;
+        eventually("the pod's first attempt", || {
+            first = log(site).lines().find(|line| matches!(*line, "open" | "closed")).map(String::from);
+            first.is_some()
+        });
+        first.unwrap()
+    };
+    assert_eq!(first_attempt(site), "closed");
+
+    lab.skeg("stop test").ok();
+    lab.skeg("start test").ok();
+    site.find_ends();
+    site.expect("after the reboot", allowed);
+    let restarts = "get --namespace shop pod eager --output jsonpath={.status.containerStatuses[0].restartCount}";
+    eventually("the pod to start again", || site.kubectl(restarts).quiet().ok() != "0");
+    assert_eq!(first_attempt(site), "closed");
+    site.set_policies(&[]);
+    eventually("the same attempt to succeed with no policy", || log(site).contains("open"));
+}
+
 #[test]
 #[ignore = "a measurement"]
 fn a_change_among_a_thousand_policies_is_timed() {
     lab::run(Hosts::none(), |lab| {
         let site = Site::create(lab);
         let (db, far) = (site.end("db"), site.end("far"));
+        let agent = site.end("node0").process(AGENT).unwrap();
         let report_memory = |when| {
-            let status = fs::read_to_string(format!("/proc/{}/status", site.end("node0").process(AGENT).unwrap()));
-            let lines = status.as_ref().unwrap().lines().filter(|line| line.starts_with("Rss"));
+            let status = fs::read_to_string(format!("/proc/{agent}/status"));
+            let lines =
+                status.as_ref().unwrap().lines().filter(|line| line.starts_with("Rss") || line.starts_with("VmHWM"));
             println!("the agent {when}: {}", lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
         };
         report_memory("with no policy");
@@ -239,7 +272,12 @@ fn a_change_among_a_thousand_policies_is_timed() {
         };
         site.set_policies(&(0..1000).map(policy).collect::<Vec<_>>());
         site.expect("a thousand policies", |_, to, _| to != "db");
-        let mut times = Vec::new();
+        // In hundredths of a second, with that of its children.
+        let processor_time = || {
+            let stat = fs::read_to_string(format!("/proc/{agent}/stat")).unwrap();
+            stat.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+        };
+        let (before, mut times) = (processor_time(), Vec::new());
         for port in [80, 1000].repeat(10) {
             let patch = json!([{"op": "replace", "path": "/spec/ingress/0/ports/0/port", "value": port}]).to_string();
             let patch = site.kubectl("patch --namespace shop networkpolicy policy-0 --type json --patch").arg(patch);
@@ -253,7 +291,8 @@ fn a_change_among_a_thousand_policies_is_timed() {
             patching.join().unwrap();
         }
         times.sort();
-        println!("from the start of kubectl to the effect: median {:.0?}, longest {:.0?}", times[10], times[19]);
+        println!("from the start of kubectl to the effect: median {:.2?}, longest {:.2?}", times[10], times[19]);
+        println!("processor time of the agent and nft for each: {} ms", (processor_time() - before) * 10 / 20);
         report_memory("with a thousand policies");
     });
 }

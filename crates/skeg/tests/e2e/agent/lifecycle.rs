@@ -6,7 +6,7 @@ use skeg_protocol::paths;
 
 use super::virtual_ip::share;
 use super::{Call, PROGRAM, install};
-use crate::lab::{self, Hosts, VIRTUAL_IP};
+use crate::lab::{self, Hosts, VIRTUAL_IP, eventually};
 
 #[test]
 fn a_new_program_takes_over_the_address_and_every_connection() {
@@ -106,5 +106,19 @@ fn it_needs_no_api_server_and_cleans_up_after_itself() {
             agent.host.sh("skeg agent clean-up").ok();
             assert_eq!(agent.host.sh(settings).ok(), before);
         }
+    });
+}
+
+#[test]
+fn a_rebooted_node_keeps_pods_closed_until_it_knows_of_no_policy() {
+    lab::run(Hosts::count(1), |lab| {
+        let (agents, servers) = install(lab, 1);
+        let closed = || agents[0].host.sh("nft list table inet skeg-policy").prints("10.244.1.0");
+        agents[0].host.sh("mkdir -p /var/lib/cni/results").ok();
+        servers[0].filter("reject with tcp reset");
+        agents[0].start();
+        assert!(closed());
+        servers[0].filter("accept");
+        eventually("the filter to go", || !closed());
     });
 }

@@ -67,10 +67,14 @@ impl<'a> Site<'a> {
             }})
         }));
         eventually("the pods to run", || site.pods().iter().all(|pod| pod["status"]["phase"] == "Running"));
-        site.ends = site.pods().iter().map(|pod| End::of(pod, None)).collect();
+        site.find_ends();
         let service = site.kubectl("get --namespace shop service db --output jsonpath={.spec.clusterIPs}").ok();
         site.service = serde_json::from_str(&service).unwrap();
         site
+    }
+
+    pub fn find_ends(&mut self) {
+        self.ends = self.pods().iter().map(|pod| End::of(pod, None)).collect();
     }
 
     pub fn kubectl(&self, words: &str) -> Command {
