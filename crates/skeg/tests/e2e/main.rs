@@ -3,6 +3,7 @@
 mod addons;
 mod agent;
 mod cli;
+mod hosts;
 pub mod lab;
 mod lab_hosts;
 mod local;
