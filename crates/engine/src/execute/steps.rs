@@ -93,13 +93,12 @@ impl Executor<'_> {
             }
             Action::Hook { point } => self.run_hooks_on(member, point).await,
             Action::Drain => {
-                drain::drain(
-                    &self.api,
-                    name,
-                    record.spec().upgrade.drain_timeout.0,
-                    self.run.engine.options.ignore_budgets,
-                )
-                .await
+                let terms = drain::Terms {
+                    deadline: record.spec().upgrade.drain_timeout.0,
+                    ignore_budgets: self.run.engine.options.ignore_budgets,
+                    await_shutdown: self.survey.seen(name).is_some(),
+                };
+                drain::drain(&self.api, name, terms).await
             }
             Action::Uncordon => node_object::set_cordon(&self.api, name, false).await,
             Action::Reboot => self.reboot(member).await,

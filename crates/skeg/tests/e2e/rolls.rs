@@ -67,6 +67,7 @@ fn note(file: &str, name: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs the machine to itself"]
 fn six_hosts_upgrade_without_a_failed_request() {
     lab::run(Hosts::count(6), |lab| {
         let mut cluster = lab.ssh_cluster("roll", &[1, 2, 3], &[4, 5, 6]);

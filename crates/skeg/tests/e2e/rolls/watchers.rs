@@ -50,7 +50,7 @@ impl Watcher {
         self.stop.store(true, Ordering::Relaxed);
         let report = self.thread.join().unwrap();
         println!("{what}: {} tries, {} failed", report.tries, report.failures.len());
-        report.failures.iter().for_each(|(began, why)| println!("  {:.1?} ago: {why}", began.elapsed()));
+        report.failures.iter().take(40).for_each(|(began, why)| println!("  {:.1?} ago: {why}", began.elapsed()));
         assert!(report.tries > 0);
         report
     }
@@ -85,8 +85,8 @@ pub fn api_clients(lab: &Lab, cluster: &str) -> [Watcher; 2] {
         format!("{}/api/v1/namespaces/default", config["clusters"][0]["cluster"]["server"].as_str().unwrap());
     let read = namespace.clone();
     let write = move |number: usize| {
-        let patch = json!({"metadata": {"annotations": {"written": number.to_string()}}}).to_string();
-        succeed(writer.patch(&namespace).header("content-type", "application/merge-patch+json").body(patch))
+        let object = json!({"metadata": {"name": format!("written-{number}")}});
+        succeed(writer.post(format!("{namespace}/configmaps")).json(&object))
     };
     [Watcher::start(move |_| succeed(reader.get(&read))), Watcher::start(write)]
 }
