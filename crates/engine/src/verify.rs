@@ -68,19 +68,25 @@ pub(crate) async fn await_ready(
     }
 }
 
+/// One death may be a lost election on a busy host. A second within the probation is a crash loop.
 async fn stayed_up(member: &Member, connection: &Connection, before: &Observation) -> Result<()> {
-    let crashed = before.services.values().filter(|state| state.restarts > 0).filter_map(|state| state.started);
-    let probation = crashed.max().map_or(0, |started| started + PROBATION - before.facts.clock);
-    tokio::time::sleep(Duration::from_millis(probation.clamp(0, PROBATION) as u64)).await;
-    let now = observe(connection).await?;
-    for (&component, state) in &now.services {
-        if state.started.is_none()
-            || before.services.get(&component).is_some_and(|before| state.restarts > before.restarts)
-        {
+    let (mut seen, mut has_died) = (before.clone(), false);
+    loop {
+        let crashed = seen.services.values().filter(|state| state.restarts > 0 || state.started.is_none());
+        let latest = crashed.map(|state| state.started.unwrap_or(seen.facts.clock)).max();
+        let probation = latest.map_or(0, |started| started + PROBATION - seen.facts.clock);
+        tokio::time::sleep(Duration::from_millis(probation.clamp(0, PROBATION) as u64)).await;
+        let now = observe(connection).await?;
+        let died = now.services.iter().find(|(component, state)| {
+            let was_up = seen.services.get(component).filter(|before| before.started.is_some());
+            state.started.is_none() || was_up.map_or(!state.healthy, |before| state.restarts > before.restarts)
+        });
+        let Some((&component, _)) = died else { return Ok(()) };
+        if has_died {
             bail!("{}: {component} does not stay up\n{}", member.name, log_tail(connection, component).await);
         }
+        (seen, has_died) = (now, true);
     }
-    Ok(())
 }
 
 async fn log_tail(connection: &Connection, component: Component) -> String {
