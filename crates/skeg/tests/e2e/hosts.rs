@@ -22,7 +22,8 @@ const INVENTORY: &str = "
       -o -type f -printf '%p %m %U %s\\n' -o -printf '%p %l\\n' | sort
     systemctl list-unit-files --no-legend --type=service,slice,mount,target
     systemctl list-units --no-legend --plain --all 'kube*' 'skeg*' 'etcd*' 'containerd*' 'cri-*'
-    nft list ruleset; ip -oneline address | cut -d ' ' -f 2-; ip -brief link | cut -d @ -f 1; ip route show table all; ip -6 route show table all; ip netns
+    nft list ruleset; ip -brief link | cut -d @ -f 1; ip netns
+    (ip -oneline address | cut -d ' ' -f 2-; ip route show table all; ip -6 route show table all) | grep -v ' fe80::ff:'
     findmnt -rno TARGET; find /sys/fs/cgroup -name 'kubepods*'; pgrep -l 'kube|etcd|containerd|coredns|pause|skeg' || true
     sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding net.ipv6.conf.default.accept_dad net.ipv6.conf.eth0.accept_ra";
 

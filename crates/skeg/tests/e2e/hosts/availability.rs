@@ -9,7 +9,6 @@ use crate::lab::{self, Cluster, Host, Hosts, Lab, VIRTUAL_IP, eventually};
 const ALL: [usize; 4] = [1, 2, 3, 4];
 
 #[test]
-#[ignore = "has not yet passed from end to end"]
 fn a_cluster_outlives_failures_and_leaves_its_hosts_as_they_were() {
     lab::run(Hosts::count(4), |lab| {
         lab.kubectl("config set-cluster other --server https://other.test").ok();

@@ -29,7 +29,6 @@ fn pod_mtu(cluster: &Cluster) -> String {
 }
 
 #[test]
-#[ignore = "has not yet passed from end to end"]
 fn dual_stack_crosses_a_router_with_a_name_as_endpoint_and_an_outside_etcd() {
     lab::run(Hosts::count(2).routed(1), |lab| {
         lab.write("hosts", "127.0.0.1 localhost\n10.77.0.11 api.prod.test other.prod.test unknown.prod.test\n");
@@ -63,7 +62,6 @@ fn pod_address(cluster: &Cluster, pod: &str) -> String {
 }
 
 #[test]
-#[ignore = "has not yet passed from end to end"]
 fn hosts_with_only_ipv6_share_an_ipv6_virtual_ip() {
     lab::run(Hosts::count(2), |lab| {
         for host in lab.hosts() {

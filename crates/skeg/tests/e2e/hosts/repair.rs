@@ -4,7 +4,6 @@ use super::{Snapshot, assert_says, etcd_members, node_names};
 use crate::lab::{self, Cluster, Hosts, Lab, eventually};
 
 #[test]
-#[ignore = "has not yet passed from end to end"]
 fn lost_control_planes_are_replaced_and_a_cluster_is_never_founded_twice() {
     lab::run(Hosts::count(4), |lab| {
         let mut cluster = lab.ssh_cluster("prod", &[1, 2, 3], &[]);

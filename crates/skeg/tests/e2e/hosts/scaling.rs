@@ -5,7 +5,6 @@ use super::{Snapshot, etcd_members, etcdctl, node_names};
 use crate::lab::{self, Hosts};
 
 #[test]
-#[ignore = "has not yet passed from end to end"]
 fn one_control_plane_becomes_three_then_five_then_one_and_no_write_is_lost() {
     lab::run(Hosts::count(5), |lab| {
         let blank = Snapshot::inventory(lab, &[1, 2, 3, 4]);
