@@ -44,8 +44,12 @@ pub fn prune(keep: &[String]) -> Result<()> {
     let mut mentions = serde_json::to_string(&store::all_forms()?)?;
     let running = Process::all().into_iter().filter_map(|process| process.link("exe"));
     mentions.extend(running.map(|executable| executable.to_string_lossy().into_owned()));
+    remove(installed().filter(|name| !keep.contains(name) && !mentions.contains(name)))
+}
+
+pub fn remove(folders: impl Iterator<Item = String>) -> Result<()> {
     let programs = Path::new(PROGRAMS);
-    for name in installed().filter(|name| !keep.contains(name) && !mentions.contains(name)) {
+    for name in folders {
         let doomed = programs.join(format!("{DOOMED}{name}"));
         erase::remove(&doomed)?;
         // A half-removed program must not pass for a complete one.

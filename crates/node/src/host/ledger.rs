@@ -12,8 +12,9 @@ use crate::layout::{LEDGER, SETTINGS};
 use crate::{disk, record};
 
 /// The folders that Kubernetes and its runtime fill. What was in them before is not skeg's to delete.
-const DATA_FOLDERS: [&str; 11] = [
+const DATA_FOLDERS: [&str; 12] = [
     paths::KUBERNETES,
+    paths::CNI_CONFIG,
     paths::ETCD_DATA,
     paths::KUBELET_DATA,
     paths::CONTAINERD_DATA,
@@ -26,8 +27,7 @@ const DATA_FOLDERS: [&str; 11] = [
     "/usr/libexec/kubernetes",
 ];
 /// Folders that those programs make, but that others may come to share.
-const SHARED_FOLDERS: [&str; 6] =
-    [paths::CNI_BIN, paths::CNI_CONFIG, "/etc/containerd", "/etc/nri/conf.d", "/run/netns", "/run/nri"];
+const SHARED_FOLDERS: [&str; 5] = [paths::CNI_BIN, "/etc/containerd", "/etc/nri/conf.d", "/run/netns", "/run/nri"];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -14,7 +14,7 @@ use skeg_spec::Component;
 use crate::host::ledger;
 use crate::manager::{Manager, STOP_ORDER, forget_failures, reload, systemctl};
 use crate::service::{install, kept, store};
-use crate::{blocking, command, disk, host, pods, power, record};
+use crate::{blocking, command, disk, host, pods, power, programs, record};
 
 /// Their data is about to go, so services get only a moment to finish what they are doing.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -49,7 +49,7 @@ pub async fn reset(cluster_id: &str, manager: Manager) -> Result<()> {
     }
     blocking(move || uninstall_services(manager)).await?;
     if manager == Manager::Systemd {
-        reload().await?;
+        tokio::try_join!(reload(), blocking(|| programs::remove(programs::installed())))?;
     }
     host::release(&ledger, manager).await?;
     blocking(move || folders::remove(&data, &ledger)).await

@@ -35,7 +35,7 @@ pub async fn converge(call: calls::Converge, manager: Manager) -> Result<()> {
     let Err(failure) = put_into_effect(form, &first_start, wait, manager).await else { return Ok(()) };
 
     let log = manager.log_end(component).await;
-    let outcome = match store::fallback(component)? {
+    let outcome = match way_back(component)? {
         None => String::new(),
         Some(former) => match put_into_effect(former, &Environment::new(), wait, manager).await {
             Ok(()) => "; its former configuration runs again".to_owned(),
@@ -43,6 +43,17 @@ pub async fn converge(call: calls::Converge, manager: Manager) -> Result<()> {
         },
     };
     bail!("{failure:#}{outcome}; its log ends:{log}")
+}
+
+/// The form to return to after a failure, unless returning would change nothing.
+fn way_back(component: Component) -> Result<Option<Form>> {
+    let Some(failed) = store::read(component)?.filter(|installed| !installed.settled).map(Form::capture) else {
+        return Ok(None);
+    };
+    Ok(store::fallback(component)?.filter(|former| {
+        former.installed.service != failed.installed.service
+            || former.key_pairs.iter().any(|(stem, pair)| failed.key_pairs.get(stem) != Some(pair))
+    }))
 }
 
 async fn put_into_effect(form: Form, first_start: &Environment, wait: Wait, manager: Manager) -> Result<()> {

@@ -21,11 +21,13 @@ pub struct Form {
 }
 
 impl Form {
-    /// An installed service, with the key pairs that are on disk now.
+    /// An installed service, with the key pairs that are on disk now. Going back to an expired one would mend nothing.
     pub fn capture(installed: Installed) -> Self {
         let pair = |stem: &String| {
             let [certificate, key] = pair_paths(stem).map(|path| disk::read(path).ok().flatten());
-            Some((stem.clone(), KeyPair { certificate: certificate?, key: key?.into() }))
+            let pair = KeyPair { certificate: certificate?, key: key?.into() };
+            let is_valid = skeg_pki::inspect(&pair.certificate).ok()?.not_after > jiff::Timestamp::now().as_second();
+            is_valid.then(|| (stem.clone(), pair))
         };
         Self { key_pairs: installed.service.certificates.keys().filter_map(pair).collect(), installed }
     }
