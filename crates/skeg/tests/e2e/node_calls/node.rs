@@ -36,7 +36,11 @@ pub struct Node {
 
 /// Runs `story` on one blank host.
 pub fn on_host(manager: Manager, story: impl FnOnce(&Lab, Node)) {
-    lab::run(Hosts::count(1), |lab| {
+    on(Hosts::count(1), manager, story);
+}
+
+pub fn on(hosts: Hosts, manager: Manager, story: impl FnOnce(&Lab, Node)) {
+    lab::run(hosts, |lab| {
         skeg_pki::install_tls_provider();
         let host = lab.host(1);
         host.sh(&format!("cat >{BINARY}; chmod +x {BINARY}")).stdin(std::fs::read(SKEG).unwrap()).ok();

@@ -4,7 +4,7 @@ use skeg_protocol::{File, Probe, ProgramName, calls, paths};
 use skeg_spec::Component;
 
 use super::node::{CLUSTER_ID, Manager, Node, converge, on_host, service};
-use crate::lab::{BUSYBOX, Lab};
+use crate::lab::{self, BUSYBOX, Host, Hosts, Lab, eventually};
 
 const USERS_THINGS: &str = "
     mkdir -p /etc/containerd /opt/cni/bin /var/lib/kubelet /var/lib/containerd /var/disk /srv/volume
@@ -12,11 +12,26 @@ const USERS_THINGS: &str = "
     chown 7:7 /opt/cni/bin/ptp; chmod 750 /opt/cni/bin/ptp
     mount --bind /var/disk /var/lib/containerd
     iptables -A INPUT -p tcp --dport 23 -j DROP";
-const INVENTORY: &str = "
-    find /etc /opt /srv /var/lib /var/log /usr/libexec /run/containerd /run/netns ! -path '/var/log/journal/*' ! -path '/var/lib/systemd/*' \
-      \\( -type f -printf '%p %m %U %s %T@\\n' -o -printf '%p %l\\n' \\) 2>&1 | sort
-    find /sys/fs/cgroup -name 'kubepods*'; findmnt -rno TARGET; nft list tables; iptables -S; pgrep -l containerd || pgrep -l sleep || true
+const INVENTORY: &str = r"
+    find /etc /opt /run /srv /tmp /usr/libexec /var -regex '/\(run\|var/l..\)/\(journal\|log\|motd.dynamic\|sudo\|systemd\|udev\|user\)' -prune \
+      -o -type f -printf '%p %m %U %s %T@\n' -o -printf '%p %l\n' | sort
+    find /sys/fs/cgroup -name 'kubepods*'; findmnt -rno TARGET | grep -v /run/user; nft list tables; iptables -S
+    ip -brief address; ip route; ip -6 route; ps -eo comm | grep -E 'containerd|kube|etcd|pause|sleep|skeg' || true
+    systemctl list-units --all --plain --no-legend 'kube*' 'cri-*' 'containerd*' 'etcd*' 'skeg*'
     sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding net.ipv6.conf.eth0.accept_ra";
+
+#[track_caller]
+fn assert_unchanged(lab: &Lab, host: &Host, before: &str) {
+    let changes = || {
+        lab.write("before", before);
+        lab.write("after", host.sh(INVENTORY).quiet().ok());
+        lab.sh("diff before after").quiet().output().stdout
+    };
+    // The kernel takes a pod's link down some time after its namespace has gone.
+    eventually("pods' links to go", || !changes().contains("veth"));
+    let changes = changes();
+    assert!(changes.is_empty(), "{changes}");
+}
 
 /// Installs containerd, and runs a container in a pod's cgroup.
 fn run_a_pod(lab: &Lab, node: &Node) {
@@ -62,9 +77,7 @@ fn a_reset_returns_the_host_to_how_it_was_but_stops_at_a_volume_in_use() {
         for _ in 0..2 {
             node.call(reset()).unwrap();
         }
-        lab.write("before", before);
-        lab.write("after", node.sh(INVENTORY).ok());
-        lab.sh("diff before after").ok();
+        assert_unchanged(lab, &node.host, &before);
     });
 }
 
@@ -75,5 +88,22 @@ fn a_reset_spares_an_etcd_that_is_not_the_clusters() {
         node.sh("mkdir -p /var/lib/etcd/member; touch /var/lib/etcd/member/db; systemd-run --unit etcd sleep 600").ok();
         node.call(calls::Reset { cluster_id: CLUSTER_ID.into() }).unwrap();
         node.sh("ls /var/lib/etcd/member/db; systemctl is-active etcd; ! ls /etc/skeg").ok();
+    });
+}
+
+#[test]
+fn a_deleted_cluster_leaves_nothing_on_its_host() {
+    lab::run(Hosts::count(1), |lab| {
+        let (host, mut cluster) = (lab.host(1), lab.ssh_cluster("test", &[1], &[]));
+        host.sh("iptables -N MINE").ok();
+        let before = host.sh(INVENTORY).ok();
+        cluster.set("network", serde_json::json!({"pods": ["10.244.0.0/16", "fd01::/48"], "encapsulation": "always"}));
+        cluster.apply().ok();
+        let port =
+            r#"--overrides={"spec":{"containers":[{"name":"web","ports":[{"containerPort":80,"hostPort":80}]}]}}"#;
+        cluster.kubectl(&format!("run web --image {BUSYBOX} --override-type=strategic {port} -- httpd -f")).ok();
+        cluster.kubectl("wait --for=condition=Ready --timeout=120s pod/web").ok();
+        lab.skeg("delete test --yes").ok();
+        assert_unchanged(lab, &host, &before);
     });
 }

@@ -38,6 +38,11 @@ fn public(content: &str) -> File {
     File { content: content.into(), mode: 0o644 }
 }
 
+fn profile(lifetime: Duration) -> Profile {
+    let names = vec!["127.0.0.1".into()];
+    Profile { issuer: Issuer::Etcd, common_name: "etcd".into(), group: None, names, usage: Usage::Peer, lifetime }
+}
+
 fn etcd(node: &Node, keys: &Keys) -> Service {
     let (program, stem) = (node.stage(ProgramName::Etcd), paths::ETCD_CLIENT_STEM);
     let flags = format!(
@@ -50,10 +55,7 @@ fn etcd(node: &Node, keys: &Keys) -> Service {
     );
     let command: Vec<_> = flags.split(' ').collect();
     let mut etcd = service(Etcd, &command, Probe::Http("http://127.0.0.1:2381/health".into()));
-    let (names, lifetime) = (vec!["127.0.0.1".into()], Duration::from_secs(3600));
-    let profile =
-        Profile { issuer: Issuer::Etcd, common_name: "etcd".into(), group: None, names, usage: Usage::Peer, lifetime };
-    etcd.certificates.insert(stem.into(), profile);
+    etcd.certificates.insert(stem.into(), profile(Duration::from_secs(3600)));
     etcd.files.insert(paths::ETCD_CA.into(), public(&keys.trust(Issuer::Etcd)));
     etcd.links.insert(format!("{}/etcdctl", paths::BIN), program.path("etcdctl"));
     etcd.env.insert("ETCD_INITIAL_CLUSTER_STATE".into(), "existing".into());
@@ -139,6 +141,24 @@ fn etcd_founds_a_cluster_only_once(_: &Lab, node: Node) {
     assert!(observation.services.is_empty() && !observation.etcd_data);
     node.sh("ls /var/lib/skeg/snapshots/etcd-aside-*/wal/*.wal; ! pgrep -x etcd").ok();
     found(&node, &etcd, &keys);
+}
+
+#[test]
+fn a_renewal_that_fails_does_not_bring_an_expired_certificate_back() {
+    on_host(Manager::Systemd, |_, node| {
+        let keys = Keys::generate().unwrap();
+        let mut kubelet = shell(Kubelet, &[]);
+        kubelet.command[2].insert_str(0, "test ! -e /run/broken || exit; ");
+        kubelet.certificates.insert("/etc/client".into(), profile(Duration::ZERO));
+        node.call(with_new_certificates(&kubelet, &keys)).unwrap();
+
+        node.sh("touch /run/broken").ok();
+        let renewed = keys.issue(&profile(Duration::from_secs(3600))).unwrap();
+        let key_pairs = [("/etc/client".into(), renewed.clone())].into();
+        let error = node.failure(Converge { key_pairs, ..converge(&kubelet) });
+        assert!(error.starts_with("kubelet ended before it was healthy; its log ends:"), "{error}");
+        assert_eq!(node.sh("cat /etc/client.crt").ok(), renewed.certificate.trim_end());
+    });
 }
 
 /// A shell that says it is up, in its log and in a file that holds its process number.
