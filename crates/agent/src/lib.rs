@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod api;
+mod backups;
 mod balancer;
 mod handover;
 mod netlink;

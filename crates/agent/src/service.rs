@@ -16,7 +16,7 @@ use crate::balancer::Balancer;
 use crate::handover::{self, Inherited};
 use crate::task::{Retry, Task, absent_is_fine, write_file};
 use crate::virtual_ip::{Membership, VirtualIp};
-use crate::{network, policy, settings, sys, volumes};
+use crate::{backups, network, policy, settings, sys, volumes};
 
 struct Agent {
     program: String,
@@ -24,8 +24,8 @@ struct Agent {
     virtual_ip: Option<VirtualIp>,
     /// The virtual IP, while it is on this host and no election is running.
     held_address: Option<IpAddr>,
-    /// The network and the volumes, with the configuration that they follow.
-    followers: Option<(Config, [Task; 2])>,
+    /// The network, the volumes and the backups, with the configuration that they follow.
+    followers: Option<(Config, [Task; 3])>,
     policy: Option<(Config, Task)>,
 }
 
@@ -118,7 +118,8 @@ impl Agent {
         }
         self.followers = None;
         let api = Api::new(&config.kubeconfig, self.balancer.connections().health());
-        let tasks = [network::start(&config, api.clone()).await?, volumes::start(&config, api)];
+        let tasks =
+            [network::start(&config, api.clone()).await?, volumes::start(&config, api), backups::start(&config)];
         self.followers = Some((config, tasks));
         Ok(())
     }

@@ -24,6 +24,7 @@ use anyhow::Result;
 use skeg_protocol::Program;
 use skeg_spec::Source;
 
+pub use digest::Hashing;
 pub use draft::Draft;
 pub use files::CachedFile;
 pub use folder::unpack;

@@ -76,7 +76,7 @@ impl Run<'_> {
         }
     }
 
-    async fn look_again(&self) -> Result<Opening> {
+    pub async fn look_again(&self) -> Result<Opening> {
         let record = self.saved().await?;
         Ok(Opening { sights: self.machines.look(&known_machines(&record)).await?, record })
     }

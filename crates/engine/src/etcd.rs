@@ -48,7 +48,7 @@ impl Listed {
 }
 
 impl ControlPlane {
-    async fn etcd<T: DeserializeOwned>(&self, node: &Machine, call: &str, request: Value) -> Result<T> {
+    pub async fn etcd<T: DeserializeOwned>(&self, node: &Machine, call: &str, request: Value) -> Result<T> {
         let exchange = async {
             let (path, body) = (format!("/v3/{call}"), request.to_string().into());
             let http = Http { server: Server::Etcd, method: "POST".into(), path, headers: Vec::new(), body };

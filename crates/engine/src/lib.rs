@@ -1,6 +1,7 @@
 //! Observes, plans and executes. Every command that changes a cluster is this one loop with a different intent.
 
 mod addons;
+mod backup;
 mod commands;
 mod control_plane;
 mod converge;
@@ -25,6 +26,7 @@ use skeg_spec::Source;
 use skeg_state::{Folders, Location, Store};
 
 pub use addons::{ObjectChange, Verb};
+pub use backup::{BackupFile, Manifest, RestoreFrom, Written, back_up_if_due, list_backups, verify_backup};
 pub use commands::{ComponentStatus, Listing, NodeStatus, RebootChoice, Status};
 pub use converge::Outcome;
 pub use events::{Event, Proposal, Ui};

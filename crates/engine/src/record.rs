@@ -50,6 +50,8 @@ pub(crate) struct Record {
     /// The versions of the add-ons that come from the catalogue.
     #[serde(default)]
     pub addon_versions: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<crate::backup::Restoring>,
 }
 
 impl Record {
@@ -76,6 +78,7 @@ impl Record {
             rolling_back: false,
             reboots: BTreeMap::new(),
             addon_versions: BTreeMap::new(),
+            restoring: None,
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
@@ -28,6 +29,8 @@ pub(crate) struct Run<'a> {
     pub machines: Arc<Machines>,
     /// `None` if the command has only the cluster's name.
     pub addons: Option<crate::addons::Addons>,
+    /// Whether this is the one command that may go on while the record has an unfinished restore.
+    pub restores: AtomicBool,
     lock: Option<&'a Lock>,
     /// What the store holds.
     stored: Mutex<Option<Record>>,
@@ -64,7 +67,7 @@ impl Engine {
 
     /// Opens a run that changes nothing and locks nothing.
     pub(crate) async fn look(&self, subject: Subject<'_>) -> Result<(Run<'_>, Opening)> {
-        Run::open(self, subject, None).await
+        Run::open(self, subject, None, None).await
     }
 
     /// Does `work` under the cluster's lock, and writes its end into the history.
@@ -73,12 +76,22 @@ impl Engine {
         subject: Subject<'_>,
         work: impl AsyncFnOnce(&Run<'_>, Opening) -> Result<T>,
     ) -> Result<T> {
+        self.change_from(subject, None, work).await
+    }
+
+    /// Where the state has no record, `backed_up` stands in for a new one.
+    pub(crate) async fn change_from<T>(
+        &self,
+        subject: Subject<'_>,
+        backed_up: Option<Record>,
+        work: impl AsyncFnOnce(&Run<'_>, Opening) -> Result<T>,
+    ) -> Result<T> {
         if let Subject::Name(name) = subject {
             self.record(name).await?;
         }
         let lock = self.store.lock(subject.name(), Holder::current(&self.options.command)).await?;
         let working = async {
-            let (run, opening) = Run::open(self, subject, Some(&lock)).await?;
+            let (run, opening) = Run::open(self, subject, backed_up, Some(&lock)).await?;
             let outcome = work(&run, opening).await;
             let end = outcome.as_ref().map_or_else(|error| Outcome::Failed(headline(error)), |_| Outcome::Done);
             let logged = run.log(end).await;
@@ -99,12 +112,17 @@ fn headline(error: &anyhow::Error) -> String {
 }
 
 impl<'a> Run<'a> {
-    async fn open(engine: &'a Engine, subject: Subject<'_>, lock: Option<&'a Lock>) -> Result<(Self, Opening)> {
+    async fn open(
+        engine: &'a Engine,
+        subject: Subject<'_>,
+        backed_up: Option<Record>,
+        lock: Option<&'a Lock>,
+    ) -> Result<(Self, Opening)> {
         let (stored, mut record) = match subject {
             Subject::Name(name) => engine.record(name).await.map(|record| (Some(record.clone()), record))?,
             Subject::File(cluster) => {
                 let stored = engine.read(subject.name()).await?;
-                let mut record = stored.clone().map_or_else(|| Record::new(cluster), Ok)?;
+                let mut record = stored.clone().or(backed_up.clone()).map_or_else(|| Record::new(cluster), Ok)?;
                 engine.intend(&mut record, cluster).await?;
                 (stored, record)
             }
@@ -114,12 +132,13 @@ impl<'a> Run<'a> {
         }
         let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
         let machines = Machines::new(engine, &record, holder).await?;
-        let is_new = stored.is_none();
+        let is_new = stored.is_none() && backed_up.is_none();
         let addons = matches!(subject, Subject::File(_)).then(Default::default);
         let run = Self {
             engine,
             machines,
             addons,
+            restores: false.into(),
             lock,
             stored: stored.into(),
             keepers: Default::default(),
@@ -204,7 +223,11 @@ impl<'a> Run<'a> {
     /// Has a control plane keep a copy of the record from now on. `has` is the serial of the copy that it holds.
     pub async fn entrust(&self, machine: &Machine, has: Option<u64>) -> Result<()> {
         let stored = self.stored.lock().await;
-        let Some(record) = stored.as_ref().filter(|_| machine.host.is_some()) else { return Ok(()) };
+        // A local node cannot outlive this state, so it needs a copy only to put into its backups.
+        let Some(record) = stored.as_ref().filter(|record| machine.host.is_some() || record.spec().backups.is_some())
+        else {
+            return Ok(());
+        };
         let connection = self.machines.connect(machine).await?;
         if has != Some(record.serial) {
             connection.call(WriteRecord(serde_json::to_string(record)?.into())).await?;

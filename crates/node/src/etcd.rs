@@ -1,5 +1,8 @@
 //! etcd's data on this node: snapshots of it, and setting it aside.
 
+pub mod seed;
+pub mod stream;
+
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;

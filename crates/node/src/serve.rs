@@ -44,6 +44,16 @@ pub async fn serve() -> Result<()> {
         .on(|_, call: Run, _| command::run_call(call))
         .on(move |_, SetEtcdAside, _| etcd::set_aside(manager))
         .on(async |_, SnapshotEtcd { label }, _| etcd::snapshot(&label).await)
+        .on(async |_, StreamEtcd, exchange: Exchange| {
+            let (size, snapshot) = etcd::stream::live().await?;
+            exchange.stream(snapshot);
+            Ok(size)
+        })
+        .on(move |_, SalvageEtcd { id }, exchange| etcd::stream::salvage(id, exchange, manager))
+        .on(|_, call: SeedEtcd, exchange: Exchange| etcd::seed::make(call, exchange.input))
+        .on(|_, DropSeeds, _| blocking(etcd::seed::drop_all))
+        .on(move |_, Retire, _| etcd::seed::retire(manager))
+        .on(|_, PlantSeed { id }, _| blocking(move || etcd::seed::plant(&id)))
         .on(move |_, Halt, _| power::halt(manager))
         .on(move |session: Session, Reboot, _| async move { session.reboot.prepare(manager).await })
         .on(move |_, Reset { cluster_id }, _| async move { reset::reset(&cluster_id, manager).await });

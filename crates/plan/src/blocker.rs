@@ -14,8 +14,10 @@ pub enum Blocker {
     FoundersChanged { founders: Vec<String> },
     #[error("this cluster was founded, but no control plane holds its data; use `skeg restore`, or `skeg delete` it")]
     Gone,
-    #[error("etcd has no quorum; bring its members back, or use `skeg restore`")]
+    #[error("etcd has no quorum; bring its members back, or recover with `skeg restore -f FILE --from-member NODE`")]
     NoQuorum,
+    #[error("a restore has not finished; finish it with `{command}`")]
+    Restoring { command: String },
     #[error(
         "the control plane is not changed while `{node}` is out of reach; bring it back or take it out of the file"
     )]

@@ -31,6 +31,9 @@ pub struct Config {
     /// Only on control planes.
     pub virtual_ip: Option<VirtualIp>,
     pub network: PodNetwork,
+    /// How often a backup is wanted. Only on control planes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backups_every: Option<skeg_spec::Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

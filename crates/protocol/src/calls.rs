@@ -30,6 +30,12 @@ crate::calls!(
     Run -> String,
     SetEtcdAside -> (),
     SnapshotEtcd -> String,
+    StreamEtcd -> u64,
+    SalvageEtcd -> u64,
+    SeedEtcd -> (),
+    DropSeeds -> (),
+    Retire -> (),
+    PlantSeed -> (),
     Halt -> (),
     Reboot -> (),
     Reset -> (),
@@ -185,6 +191,45 @@ pub struct SetEtcdAside;
 #[derive(Serialize, Deserialize)]
 pub struct SnapshotEtcd {
     pub label: String,
+}
+
+/// The answer is the size of a snapshot of the running etcd, and its body the snapshot. No disk is used.
+#[derive(Serialize, Deserialize)]
+pub struct StreamEtcd;
+
+/// Like [`StreamEtcd`], for a member without a quorum: stops it and keeps a copy of its database, once for each `id`.
+#[derive(Serialize, Deserialize)]
+pub struct SalvageEtcd {
+    pub id: String,
+}
+
+/// Makes a member's data from the snapshot in the body, out of sight of any etcd that runs here.
+#[derive(Serialize, Deserialize)]
+pub struct SeedEtcd {
+    /// Names the seed, and keeps the restored etcd apart from every other.
+    pub id: String,
+    pub etcd: Program,
+    pub size: u64,
+    /// A salvaged database has none.
+    pub has_checksum: bool,
+    pub name: String,
+    pub peer_url: String,
+    /// Every founder, as `NAME=URL`.
+    pub founders: Vec<String>,
+    pub revision_bump: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DropSeeds;
+
+/// Ends and forgets Kubernetes' own services, and does [`SetEtcdAside`]. The agent and the pods go on.
+#[derive(Serialize, Deserialize)]
+pub struct Retire;
+
+/// Makes a seed etcd's data. It fails if there is no such seed, or if etcd has data.
+#[derive(Serialize, Deserialize)]
+pub struct PlantSeed {
+    pub id: String,
 }
 
 /// Hands on the virtual IP, then stops every service and pod in order. They stay stopped, across boots too,

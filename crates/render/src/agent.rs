@@ -37,6 +37,7 @@ pub(crate) fn agent(mut service: Builder) -> Result<Service> {
             tunnel: tunnel(cluster, member),
             mtu: cluster.spec.network.mtu,
         },
+        backups_every: cluster.spec.backups.as_ref().filter(|_| member.role == Role::ControlPlane).map(|it| it.every),
     };
     let config = serde_json::to_string_pretty(&config)?;
     let health = Probe::FileHolds { path: paths::AGENT_READY.into(), text: sha256(&config) };

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use skeg_spec::{Component, Span, VersionRequest};
 
+use crate::backups;
+
 /// Takes a Kubernetes cluster through its whole life from one file.
 #[derive(Parser)]
 #[command(name = "skeg", version, max_term_width = 110)]
@@ -187,6 +189,13 @@ pub enum Command {
     },
     /// Go back to the previous patch, or from a trial of the next minor
     Rollback { name: String },
+    /// Write an encrypted archive of a cluster's objects and keys; the contents of volumes are not in it
+    Backup(backups::Backup),
+    /// List backups, or verify one
+    #[command(subcommand)]
+    Backups(backups::Inspect),
+    /// Bring a cluster back from a backup, or from the one etcd member that is left
+    Restore(backups::Restore),
     /// Delete a cluster with all its data
     Delete {
         #[arg(required_unless_present = "file")]
@@ -214,6 +223,7 @@ impl Command {
             Self::Up { waivers, .. }
             | Self::Plan { waivers, .. }
             | Self::Apply { waivers, .. }
+            | Self::Restore(backups::Restore { waivers, .. })
             | Self::Reboot { waivers, .. } => *waivers,
             _ => Waivers::default(),
         }

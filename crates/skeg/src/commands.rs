@@ -112,6 +112,9 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             show::outcome(output, &engine.await?.reboot(&name, choice).await?)?;
         }
         Command::Rollback { name } => show::outcome(output, &engine.await?.rollback(&name).await?)?,
+        Command::Backup(backup) => backup.run(&engine.await?, output).await?,
+        Command::Backups(inspect) => inspect.run(output).await?,
+        Command::Restore(restore) => restore.run(&engine.await?, output).await?,
         Command::Delete { name, file, force } => {
             let (clusters, engine) = (file.as_deref().map(load).transpose()?, engine.await?);
             for subject in clusters.iter().flatten().map(Subject::File).chain(name.as_deref().map(Subject::Name)) {

@@ -21,6 +21,7 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         ["node", "supervise"] => skeg_node::supervise(),
         #[cfg(target_os = "linux")]
         ["node", "await", component] => skeg_node::await_needs(component),
+        ["node", "back-up"] => crate::backups::on_schedule(),
         _ => return None,
     };
     Some(outcome.map_or_else(

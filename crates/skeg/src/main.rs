@@ -1,6 +1,7 @@
 //! The `skeg` command.
 
 mod arguments;
+mod backups;
 mod chart;
 mod commands;
 mod internal;

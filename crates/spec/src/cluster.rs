@@ -101,6 +101,9 @@ pub struct Spec {
     pub hooks: Hooks,
     #[serde(skip_serializing_if = "is_default")]
     pub security: Security,
+    /// Backups that the control planes take by themselves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub backups: Option<crate::Backups>,
     /// Objects to keep in the cluster, applied in this order.
     #[serde(skip_serializing_if = "is_default")]
     pub addons: Vec<Addon>,

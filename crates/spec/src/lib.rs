@@ -1,6 +1,7 @@
 //! The cluster file: its types, reading, checking and schema.
 
 mod addons;
+mod backups;
 mod check;
 mod cluster;
 mod components;
@@ -20,6 +21,7 @@ mod syntax;
 mod version;
 
 pub use addons::*;
+pub use backups::Backups;
 pub use cluster::*;
 pub use components::*;
 pub use invalid::{Invalid, Problem};

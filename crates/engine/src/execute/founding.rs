@@ -8,6 +8,7 @@ use futures::future::{select_ok, try_join_all};
 use serde_json::Value;
 use skeg_kube::{object_path, unless};
 use skeg_plan::Level;
+use skeg_protocol::calls::PlantSeed;
 use skeg_render::{Member, founding_environment, objects};
 use skeg_spec::Role;
 
@@ -20,6 +21,9 @@ const PAUSE: Duration = Duration::from_millis(25);
 impl Executor<'_> {
     pub(super) async fn found_etcd(&self, member: &Member, level: Level) -> Result<()> {
         let record = &self.survey.record;
+        if let Some(restoring) = &record.restoring {
+            self.connect(member).await?.call(PlantSeed { id: restoring.id.clone() }).await?;
+        }
         let founders = record.control_planes().filter(|member| record.founders.contains(&member.name));
         let mut environment = founding_environment(&record.id, founders);
         if record.site.is_some() && record.founders.len() == 1 {

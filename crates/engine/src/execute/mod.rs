@@ -21,7 +21,7 @@ pub(crate) use leases::release_leases;
 use crate::machines::observe;
 use crate::run::Run;
 use crate::survey::{Survey, is_healthy};
-use crate::{gather, node_object, retry};
+use crate::{backup, gather, node_object, retry};
 
 /// How long a guard may stay shut, as during an election, before its step fails.
 const GUARD_DEADLINE: Duration = Duration::from_secs(30);
@@ -30,11 +30,12 @@ pub(crate) struct Executor<'a> {
     run: &'a Run<'a>,
     survey: &'a Survey,
     api: skeg_kube::Api,
+    tidied: tokio::sync::OnceCell<()>,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(run: &'a Run<'a>, survey: &'a Survey) -> Self {
-        Self { run, survey, api: survey.control_plane.api() }
+        Self { run, survey, api: survey.control_plane.api(), tidied: Default::default() }
     }
 
     /// Runs the chosen steps. After a failure, whatever does not depend on it still runs.
@@ -97,8 +98,17 @@ impl<'a> Executor<'a> {
         gather(outcomes).map(drop)
     }
 
+    /// Runs one step that is in no plan.
+    pub async fn perform(&self, node: &str, action: Action) -> Result<()> {
+        let disturbance = Default::default();
+        self.step(&Step { node: Some(node.into()), action, disturbance, after: Vec::new(), guard: None }).await
+    }
+
     async fn step(&self, step: &Step) -> Result<()> {
         let node = step.node.as_deref();
+        if self.survey.record.restoring.is_some() && backup::needs_tidy_objects(step.action) {
+            self.tidied.get_or_try_init(|| self.run.tidy_restored(self.survey)).await?;
+        }
         let work = async {
             if let Some(guard) = &step.guard {
                 retry(GUARD_DEADLINE, Duration::from_millis(200), || self.check(guard, node)).await?;

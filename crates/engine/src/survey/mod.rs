@@ -7,6 +7,7 @@ mod wanted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use skeg_plan::{Blocker, Health, HookPoint, Host, Level, Machine, Reboot, Registration, Versions, World};
@@ -133,6 +134,10 @@ impl Survey {
     }
 
     async fn set_course(&mut self, run: &Run<'_>, fetch: Fetch) -> Result<()> {
+        if let Some(restoring) = self.record.restoring.as_ref().filter(|_| !run.restores.load(Ordering::Relaxed)) {
+            self.refusal = Some(Blocker::Restoring { command: restoring.command.clone() });
+            return Ok(());
+        }
         run.engine.resolve(&mut self.record).await?;
         let versions = self.versions();
         let course = match skeg_plan::course(&versions, self.record.version, self.record.spec().upgrade.trial) {
@@ -183,7 +188,7 @@ impl Survey {
         versions
     }
 
-    fn arch(&self, member: &Member) -> Option<Arch> {
+    pub fn arch(&self, member: &Member) -> Option<Arch> {
         match &self.roster.sights[&member.name] {
             Sight::Up(seen) => seen.observation.facts.arch,
             Sight::Absent | Sight::Off => Some(Arch::NATIVE),

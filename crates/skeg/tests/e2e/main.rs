@@ -2,6 +2,7 @@
 
 mod addons;
 mod agent;
+mod backups;
 mod cli;
 mod hosts;
 pub mod lab;

@@ -34,6 +34,26 @@ pub fn check(cluster: &Cluster, report: &mut Report) {
     );
     check_timeout(spec.upgrade.drain_timeout, &Field::spec("upgrade.drainTimeout"), report);
     check_hooks(&spec.hooks, report);
+    check_backups(spec, report);
+}
+
+fn check_backups(spec: &Spec, report: &mut Report) {
+    let (Some(backups), field) = (&spec.backups, Field::spec("backups")) else { return };
+    if spec.control_plane.external_etcd.is_some() {
+        report.key(&field, "skeg does not back up an external etcd", "use that etcd's own tools");
+    }
+    if backups.recipients.is_empty() || !backups.recipients.iter().all(|key| key.starts_with("age1")) {
+        // Reported at the key, since the line of a wrong value could hold a secret one.
+        report.key(&field, "`recipients` must list public age keys", "`age-keygen -y KEY_FILE` prints one");
+    }
+    check_span(backups.every, (10, 365 * DAY), "from 10s to 365d", &field.key("every"), report);
+    if backups.keep == 0 {
+        report.value(&field.key("keep"), "no backup would be kept", "write 1 or more");
+    }
+    if !backups.to.starts_with('/') && !backups.to.starts_with("s3://") {
+        let message = format!("{} is no place on a node", quoted(&backups.to));
+        report.value(&field.key("to"), message, "write an absolute path, or s3://BUCKET/PREFIX");
+    }
 }
 
 pub fn check_name(name: &str, longest: usize, field: &Field, report: &mut Report) {

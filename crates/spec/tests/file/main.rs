@@ -10,7 +10,7 @@ use std::path::Path;
 
 use skeg_spec::{Cluster, Invalid};
 
-/// Sets every field that the `ssh` provider allows.
+/// Sets every field that the `ssh` provider allows beside an external etcd.
 const FULL: &str = include_str!("full.yaml");
 
 fn parse(text: &str) -> Result<Vec<Cluster>, Invalid> {

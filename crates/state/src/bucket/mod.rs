@@ -23,7 +23,8 @@ use crate::s3::Bucket;
 use crate::store::{Backend, Held};
 use crate::{Holder, history};
 use lease::Lease;
-use object::{Object, Version, explain};
+pub use object::explain;
+use object::{Object, Version};
 
 const DOCUMENT: &str = "state.json.age";
 const LOCK: &str = "lock.json";

@@ -10,6 +10,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{Certificate, ClientOptions, RetryConfig};
 
+pub use crate::bucket::explain;
 use profile::Profile;
 
 /// A bucket, and a place in it.

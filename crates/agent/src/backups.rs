@@ -1,0 +1,31 @@
+//! Keeps asking for a backup. A process of its own sees whether one is due, so that none can delay the balancer.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use skeg_protocol::agent::Config;
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use crate::task::Task;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const DEADLINE: Duration = Duration::from_secs(3600);
+
+pub fn start(config: &Config) -> Task {
+    let (every, mut command) = (config.backups_every, Command::new(&config.program));
+    // A bucket's credentials may be in root's `~/.aws`.
+    command.args(["node", "back-up"]).env("HOME", "/root").stdin(Stdio::null()).kill_on_drop(true);
+    Task::spawn(async move {
+        let Some(every) = every else { return };
+        loop {
+            sleep(LONGEST_PAUSE.min(every.0 / 10)).await;
+            match timeout(DEADLINE, command.status()).await {
+                // It logs its own failures.
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => eprintln!("cannot start a backup: {error}"),
+                Err(_) => eprintln!("a backup did not end within {DEADLINE:?}"),
+            }
+        }
+    })
+}
