@@ -10,7 +10,7 @@ use skeg_kube::{object_path, unless};
 use skeg_plan::Level;
 use skeg_protocol::calls::PlantSeed;
 use skeg_render::{Member, founding_environment, objects};
-use skeg_spec::Role;
+use skeg_spec::{Plugin, Role};
 
 use super::Executor;
 use crate::node_object::{NODES, Node};
@@ -50,6 +50,10 @@ impl Executor<'_> {
     /// Starts the first DNS pods while the controllers that would do so cannot even start yet.
     pub(super) async fn start_dns(&self) -> Result<()> {
         let record = &self.survey.record;
+        // Pods that wait long for another plug-in's network only collect back-off.
+        if record.spec().network.plugin != Plugin::Builtin {
+            return Ok(());
+        }
         let control_planes: Vec<_> = self
             .survey
             .working()

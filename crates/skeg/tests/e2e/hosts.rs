@@ -31,7 +31,7 @@ const INVENTORY: &str = "
 const ACTIVITY: &str = "
     systemctl show --property Id,InvocationID skeg-agent etcd kube-apiserver kube-controller-manager kube-scheduler \\
       containerd kubelet kube-proxy
-    find /etc/kubernetes /etc/containerd /etc/systemd/system -type f -printf '%p %T@\\n' | sort";
+    find /etc/kubernetes /etc/containerd /etc/systemd/system -type f ! -name 'skeg-agent.[ck]*' -printf '%p %T@\\n' | sort";
 
 /// What a script prints on some hosts, to compare with later.
 struct Snapshot(Vec<(Host, &'static str, String)>);

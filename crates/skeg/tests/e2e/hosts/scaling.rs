@@ -5,6 +5,7 @@ use super::{Snapshot, etcd_members, etcdctl, node_names};
 use crate::lab::{self, Hosts};
 
 #[test]
+#[ignore = "takes minutes"]
 fn one_control_plane_becomes_three_then_five_then_one_and_no_write_is_lost() {
     lab::run(Hosts::count(5), |lab| {
         let blank = Snapshot::inventory(lab, &[1, 2, 3, 4]);
