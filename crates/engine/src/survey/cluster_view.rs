@@ -23,6 +23,7 @@ impl ClusterView {
         control_plane: &Arc<ControlPlane>,
         members: &[Member],
         healthy_etcd: &[&str],
+        may_refuse: bool,
     ) -> Result<Self> {
         let nodes = async {
             if control_plane.serving().is_empty() {
@@ -32,7 +33,8 @@ impl ClusterView {
             Ok(Some(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect()))
         };
         let (etcd, nodes) = tokio::join!(control_plane.etcd_view(members, healthy_etcd), nodes);
-        Ok(Self { etcd: etcd.ok(), nodes: nodes? })
+        // API servers that refuse the node's own credentials are for the plan to repair.
+        Ok(Self { etcd: etcd.ok(), nodes: if may_refuse { nodes.unwrap_or(None) } else { nodes? } })
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {

@@ -66,6 +66,14 @@ pub(crate) fn health(state: &ServiceState, clock: i64) -> Health {
     }
 }
 
+/// Whether its certificates may be unusable though its probe passes: half replaced by a killed run, or expired.
+fn is_suspect(observation: &Observation, component: Component) -> bool {
+    observation.services.get(&component).is_some_and(|state| {
+        let has_expired = |certificate: &skeg_pki::Certificate| certificate.not_after <= observation.facts.clock / 1000;
+        state.fingerprint.is_none() || state.certificates.values().any(has_expired)
+    })
+}
+
 pub(crate) fn level(state: &ServiceState) -> Level {
     Level { version: state.version, emulates: state.emulates }
 }
@@ -88,7 +96,10 @@ impl Survey {
         let nodes = record.control_planes().filter(is_usable).map(|member| record.machine(member)).collect();
         let serving = healthy(Component::ApiServer).into_iter().map(String::from).collect();
         let control_plane = ControlPlane::new(run.machines.clone(), nodes, serving);
-        let view = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await?;
+        let may_refuse = healthy(Component::ApiServer)
+            .iter()
+            .all(|node| roster.sights[*node].observation().is_some_and(|seen| is_suspect(seen, Component::ApiServer)));
+        let view = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd), may_refuse).await?;
         let staying = record.members.iter().filter(|member| roster.staying.contains(&member.name));
         let dns_nodes = skeg_render::objects::dns_nodes(record.spec(), staying);
         Ok(Self { dns_nodes, stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view })
@@ -292,7 +303,13 @@ impl Survey {
             let now = observation.facts.clock / 1000;
             let current = state.fingerprint == Some(self.record.renderer().service(target, component)?.fingerprint())
                 && state.certificates.values().all(|certificate| now < certificate.aged(CERTIFICATE_DUE));
-            let health = health(state, observation.facts.clock);
+            let is_mute = match component {
+                Component::Etcd => self.view.etcd.is_none(),
+                Component::ApiServer => self.view.nodes.is_none(),
+                _ => false,
+            };
+            let is_broken = state.healthy && is_mute && is_suspect(observation, component);
+            let health = if is_broken { Health::Failing } else { health(state, observation.facts.clock) };
             host.services.insert(component, skeg_plan::Service { level: level(state), current, health });
         }
         Ok(host)

@@ -252,10 +252,12 @@ fn settings_change_in_place_and_rolls_stop_at_what_blocks_them() {
         assert_eq!(server_version(&cluster)["minor"], "33");
         // One that only waits for a replica that cannot start is met at the deadline.
         cluster.kubectl("create quota one --hard=pods=1").ok();
-        cluster.kubectl("wait quota/one --for=jsonpath={.status.used.pods}=1").ok();
+        cluster.kubectl("wait quota/one --timeout=120s --for=jsonpath={.status.used.pods}=1").ok();
         cluster.kubectl("scale deployment/web --replicas=2").ok();
+        // The budget is counted again only when it changes, so the controllers must know of the new size first.
+        cluster.kubectl("wait deployment/web --timeout=120s --for=jsonpath={.status.observedGeneration}=2").ok();
         cluster.kubectl("patch pdb/web --type=merge -p").arg(r#"{"spec": {"minAvailable": "50%"}}"#).ok();
-        cluster.kubectl("wait pdb/web --for=jsonpath={.status.expectedPods}=2").ok();
+        cluster.kubectl("wait pdb/web --timeout=120s --for=jsonpath={.status.expectedPods}=2").ok();
         let node = cluster.kubectl("get pods -l app=web -o jsonpath={.items[0].spec.nodeName}").ok();
         cluster.set("version", "1.33.4").set("upgrade.drainTimeout", "5s").apply().ok();
         let failure = lab.skeg("reboot live --yes").arg(&node).exits(1).stderr;

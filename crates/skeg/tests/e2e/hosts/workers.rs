@@ -22,6 +22,11 @@ fn workers_come_and_go_behind_a_proxy_without_disturbing_others() {
         cluster.set("proxy", json!({"http": PROXY, "https": PROXY}));
         apply_with_a_kill_at_every_step(&cluster);
 
+        // As a kill between writing a certificate and its key leaves it.
+        lab.host(1).sh("cd /etc/kubernetes/pki/etcd; cp peer.key healthcheck-client.key").ok();
+        lab.host(1).sh(r#"sed -i 's/"settled": *true/"settled": false/' /etc/skeg/services/etcd.json"#).ok();
+        assert_says(&cluster.apply().exits(0), &["host1: repair etcd"]);
+
         a_twin_of_a_member_is_refused(lab, &mut cluster);
         let (blank, others) = (Snapshot::inventory(lab, &[3]), Snapshot::activity(lab, &[1, 2]));
         lab.host(2).sh("systemctl stop ssh").ok();

@@ -13,7 +13,7 @@ const USERS_THINGS: &str = "
     mount --bind /var/disk /var/lib/containerd
     iptables -A INPUT -p tcp --dport 23 -j DROP";
 const INVENTORY: &str = r"
-    find /etc /opt /run /srv /tmp /usr/libexec /var -regex '/\(run\|var/l..\)/\(journal\|log\|motd.dynamic\|sudo\|systemd\|udev\|user\)' -prune \
+    find /etc /opt /run /srv /tmp /usr/libexec /var -regex '/\(run\|var/l..\)/\(journal\|log\|motd.dynamic\|sudo\|systemd\|udev\|user\|.tmp\|lastlog\)' -prune \
       -o -type f -printf '%p %m %U %s %T@\n' -o -printf '%p %l\n' | sort
     find /sys/fs/cgroup -name 'kubepods*'; findmnt -rno TARGET | grep -v /run/user; nft list tables; iptables -S
     ip -brief address; ip route; ip -6 route; ps -eo comm | grep -E 'containerd|kube|etcd|pause|sleep|skeg' || true
