@@ -78,8 +78,10 @@ async fn stayed_up(member: &Member, connection: &Connection, before: &Observatio
         tokio::time::sleep(Duration::from_millis(probation.clamp(0, PROBATION) as u64)).await;
         let now = observe(connection).await?;
         let died = now.services.iter().find(|(component, state)| {
-            let was_up = seen.services.get(component).filter(|before| before.started.is_some());
-            state.started.is_none() || was_up.map_or(!state.healthy, |before| state.restarts > before.restarts)
+            // One that was down had a restart still to come.
+            let known =
+                seen.services.get(component).map(|before| before.restarts + u32::from(before.started.is_none()));
+            state.started.is_none() || known.is_some_and(|known| state.restarts > known)
         });
         let Some((&component, _)) = died else { return Ok(()) };
         if has_died {
