@@ -41,7 +41,7 @@ crate::calls!(
     Reset -> (),
 );
 
-/// Changes nothing, and answers within about a second even when services hang.
+/// Changes nothing, and answers within about five seconds even when services hang.
 #[derive(Serialize, Deserialize)]
 pub struct Observe;
 
