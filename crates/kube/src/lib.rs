@@ -1,7 +1,10 @@
 //! A thin layer over the Kubernetes API. Callers name only the fields that they read.
 
 mod bulk;
+mod conditions;
+mod connect;
 mod difference;
+mod follow;
 mod kinds;
 mod objects;
 mod readiness;
@@ -20,7 +23,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use bulk::{in_parallel, is_verdict, poll, reason};
+pub use conditions::{Condition, conditions, is_stale, unmet};
 pub use difference::{changed_fields, plainly_holds};
+pub use follow::Wait;
 pub use kinds::{Id, Key, Kinds};
 pub use objects::object_path;
 pub use readiness::has_failed;
