@@ -3,6 +3,7 @@
 mod etc;
 mod filesystem;
 mod kernel;
+mod read_only;
 
 use std::fs::File;
 use std::io::Write;

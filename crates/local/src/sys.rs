@@ -1,7 +1,9 @@
-//! The two things that need `unsafe`.
+//! The things that need `unsafe`.
 #![allow(unsafe_code)]
 
 use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::io::FdFlags;
@@ -13,6 +15,12 @@ pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
     // SAFETY: only unsharing the descriptor table can invalidate what other threads hold.
     unsafe { rustix::thread::unshare_unsafe(namespaces) }
         .context("cannot make namespaces; inside a container, local nodes need it to be privileged")
+}
+
+/// Has `command` start in new namespaces.
+pub fn unshare_in_child(command: &mut Command, namespaces: UnshareFlags) {
+    // SAFETY: the child has one thread, and makes one system call, which neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(rustix::thread::unshare_unsafe(namespaces)?)) };
 }
 
 /// Keeps the descriptors that skeg's caller left open from reaching nodes. Call it before any thread exists.

@@ -11,8 +11,9 @@ use rustix::fs::{CWD, FileType};
 use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation, MoveMountFlags, OpenTreeFlags};
 use skeg_protocol::paths;
 
+use super::read_only::locked_copies;
 use super::{EDGE_MOUNT, Order, etc, kernel};
-use crate::{files, mounts, network};
+use crate::{files, network};
 
 /// Folders of their own, or links into `/usr`.
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
@@ -35,17 +36,14 @@ const BORROWED: [&str; 10] = [
 struct Graft {
     tree: OwnedFd,
     target: PathBuf,
-    read_only: bool,
+}
+
+pub fn detached_copy(source: &Path) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    mount::open_tree(CWD, source, flags).with_context(|| format!("cannot mount {}", source.display()))
 }
 
 impl Graft {
-    fn pick(source: &Path, target: impl Into<PathBuf>, read_only: bool) -> Result<Self> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-        let tree =
-            mount::open_tree(CWD, source, flags).with_context(|| format!("cannot mount {}", source.display()))?;
-        Ok(Self { tree, target: target.into(), read_only })
-    }
-
     fn attach(&self) -> Result<()> {
         let target = &self.target;
         let attach = || -> Result<()> {
@@ -56,14 +54,7 @@ impl Graft {
                 File::create(target)?;
             }
             let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-            mount::move_mount(&self.tree, "", CWD, target, flags)?;
-            if self.read_only {
-                let target = target.canonicalize()?;
-                for below in mounts::read()?.iter().filter(|mount| mount.point.starts_with(&target)) {
-                    mount::mount_remount(&below.point, MountFlags::BIND | MountFlags::RDONLY, "")?;
-                }
-            }
-            Ok(())
+            Ok(mount::move_mount(&self.tree, "", CWD, target, flags)?)
         };
         attach().with_context(|| format!("cannot mount at {} in the node", target.display()))
     }
@@ -88,8 +79,6 @@ pub fn build(order: &Order, edge: &File) -> Result<()> {
     kernel::mount_all(&order.cgroup)?;
     etc::write(order, &os_release)?;
     grafts.iter().try_for_each(Graft::attach)?;
-    // Programs must run even if the host's file system forbids it.
-    mount::mount_remount(paths::PROGRAMS, MountFlags::BIND | MountFlags::RDONLY, "")?;
     // The kubelet and containerd pass mounts on to pods.
     Ok(mount::mount_change("/", Propagation::SHARED | Propagation::REC)?)
 }
@@ -97,15 +86,20 @@ pub fn build(order: &Order, edge: &File) -> Result<()> {
 fn pick_grafts(order: &Order, edge: &File) -> Result<Vec<Graft>> {
     let system = SYSTEM.iter().map(Path::new).filter(|path| !path.is_symlink());
     let borrowed = system.chain(BORROWED.iter().map(Path::new)).filter(|path| path.exists());
-    let mut grafts = borrowed.map(|path| Graft::pick(path, path, true)).collect::<Result<Vec<_>>>()?;
-    grafts.push(Graft::pick(&order.programs, paths::PROGRAMS, true)?);
-    grafts.push(Graft::pick(&network::own_path(edge), EDGE_MOUNT, false)?);
-    // A mount inside another comes after it.
-    let mut asked: Vec<_> = order.mounts.iter().collect();
-    asked.sort_by_key(|mount| Path::new(&mount.node_path));
-    for mount in asked {
-        grafts.push(Graft::pick(&mount.host_path, &mount.node_path, mount.read_only)?);
+    let mut read_only: Vec<_> = borrowed.map(|path| (path, path)).collect();
+    read_only.push((&order.programs, paths::PROGRAMS.as_ref()));
+    let edge = network::own_path(edge);
+    let mut writable = vec![(edge.as_path(), Path::new(EDGE_MOUNT))];
+    for mount in &order.mounts {
+        let list = if mount.read_only { &mut read_only } else { &mut writable };
+        list.push((&mount.host_path, mount.node_path.as_ref()));
     }
+    let mut trees = writable.iter().map(|(source, _)| detached_copy(source)).collect::<Result<Vec<_>>>()?;
+    trees.extend(locked_copies(&read_only.iter().map(|(source, _)| *source).collect::<Vec<_>>())?);
+    let graft = |(tree, &(_, target)): (_, &(_, &Path))| Graft { tree, target: target.into() };
+    let mut grafts: Vec<_> = trees.into_iter().zip(writable.iter().chain(&read_only)).map(graft).collect();
+    // A mount inside another comes after it.
+    grafts.sort_by(|one, other| one.target.cmp(&other.target));
     Ok(grafts)
 }
 

@@ -43,9 +43,7 @@ fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
         commands_show_it(lab, &worker);
         an_unchanged_file_changes_nothing(lab, &cluster);
         in_pod(&cluster, "far", "echo kept >/data/note").ok();
-        let refused = lab.skeg(&format!("ssh full {worker} -- touch /srv/site/new")).exits(1);
-        assert_holds(&refused.stderr, &["Read-only file system"]);
-        assert_eq!(in_pod(&cluster, "far", "cat /site/page").ok(), "from-the-host");
+        a_read_only_mount_stays_so(lab, &cluster, &worker);
 
         lab.skeg("stop full").ok();
         assert_eq!(status(lab, "full")["state"], "stopped");
@@ -73,6 +71,7 @@ fn workloads(plane: &str, worker: &str) -> [Value; 5] {
     ]);
     far["spec"]["containers"][0]["volumeMounts"] =
         ["data", "site", "secret"].map(|name| json!({"name": name, "mountPath": format!("/{name}")})).into();
+    far["spec"]["containers"][0]["volumeMounts"][1]["readOnly"] = true.into();
     let object = |kind, name, key: &str, value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, key: value});
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let service = json!({
@@ -114,6 +113,22 @@ fn kubelets_answer(lab: &Lab, cluster: &Cluster) {
     let _forward = cluster.kubectl("port-forward pod/far 9090:8080").spawn();
     eventually("the forwarded port", || lab.sh(&get("http://127.0.0.1:9090")).prints("far"));
     assert_holds(&lab.sh("pgrep -a kube-apiserver").ok(), &["--kubelet-certificate-authority"]);
+}
+
+fn a_read_only_mount_stays_so(lab: &Lab, cluster: &Cluster, worker: &str) {
+    assert_eq!(in_pod(cluster, "far", "cat /site/page").ok(), "from-the-host");
+    let refused = lab.skeg(&format!("ssh full {worker} -- touch /srv/site/new")).exits(1);
+    assert_holds(&refused.stderr, &["Read-only file system"]);
+
+    let mut writer = web_pod("writer", worker);
+    writer["spec"]["restartPolicy"] = "Never".into();
+    writer["spec"]["volumes"] = json!([{"name": "site", "hostPath": {"path": "/srv/site"}}]);
+    writer["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "site", "mountPath": "/site"}]);
+    writer["spec"]["containers"][0]["command"] = json!(["touch", "/site/new"]);
+    cluster.kubectl("create -f -").stdin(writer.to_string()).ok();
+    cluster.kubectl("wait pod/writer --timeout=120s --for=jsonpath={.status.phase}=Failed").ok();
+    println!("{}", cluster.kubectl("get pod writer -o jsonpath={.status.containerStatuses[0].state}").ok());
+    assert!(!lab.path("site/new").exists());
 }
 
 fn the_api_is_set_up(lab: &Lab, cluster: &Cluster, plane: &str) {
