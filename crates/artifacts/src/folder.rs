@@ -134,6 +134,18 @@ pub fn unpack(archive: impl Read, archive_digest: &str, destination: &Path) -> R
     work().with_context(|| format!("cannot unpack {}", destination.display()))
 }
 
+/// Like [`unpack`], from a loose copy of the folder. Answers false, and makes nothing, if that has another digest.
+pub fn adopt(source: &Path, wanted: &str, destination: &Path) -> Result<bool> {
+    let draft = Draft::inside(&parent_of(destination)?)?;
+    let folder = draft.path().join("files");
+    files(source)?.iter().try_for_each(|file| add_copy(&folder, file, &source.join(file)))?;
+    let is_wanted = digest(&folder)? == wanted;
+    if is_wanted {
+        publish(&folder, destination)?;
+    }
+    Ok(is_wanted)
+}
+
 fn extract(archive: impl Read, folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(zstd::Decoder::new(archive)?).entries()? {
         let entry = entry?;

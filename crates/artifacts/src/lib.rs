@@ -27,7 +27,7 @@ use skeg_spec::Source;
 pub use digest::Hashing;
 pub use draft::Draft;
 pub use files::CachedFile;
-pub use folder::unpack;
+pub use folder::{adopt, unpack};
 pub use image::{ImageContents, PackedImage, pack_image};
 pub use tool::Tool;
 pub use upstream::download_program;

@@ -49,6 +49,16 @@ impl Listed {
 
 impl ControlPlane {
     pub async fn etcd<T: DeserializeOwned>(&self, node: &Machine, call: &str, request: Value) -> Result<T> {
+        self.etcd_within(node, call, request, CALL_DEADLINE).await
+    }
+
+    pub async fn etcd_within<T: DeserializeOwned>(
+        &self,
+        node: &Machine,
+        call: &str,
+        request: Value,
+        deadline: Duration,
+    ) -> Result<T> {
         let exchange = async {
             let (path, body) = (format!("/v3/{call}"), request.to_string().into());
             let http = Http { server: Server::Etcd, method: "POST".into(), path, headers: Vec::new(), body };
@@ -63,7 +73,7 @@ impl ControlPlane {
             }
             Ok(serde_json::from_str(&text)?)
         };
-        let answer = tokio::time::timeout(CALL_DEADLINE, exchange).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
+        let answer = tokio::time::timeout(deadline, exchange).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
         answer.with_context(|| format!("etcd on `{}`", node.name))
     }
 

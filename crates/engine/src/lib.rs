@@ -5,7 +5,9 @@ mod backup;
 mod commands;
 mod control_plane;
 mod converge;
+mod doctor;
 mod etcd;
+mod etcd_storage;
 mod events;
 mod execute;
 mod intent;
@@ -27,8 +29,9 @@ use skeg_state::{Folders, Location, Store};
 
 pub use addons::{ObjectChange, Verb};
 pub use backup::{BackupFile, Manifest, RestoreFrom, Written, back_up_if_due, list_backups, verify_backup};
-pub use commands::{ComponentStatus, Listing, NodeStatus, RebootChoice, Status};
+pub use commands::{ComponentStatus, Defragmented, Listing, NodeStatus, RebootChoice, Status};
 pub use converge::Outcome;
+pub use doctor::{Area, Diagnosis, Finding, Severity};
 pub use events::{Event, Proposal, Ui};
 pub use run::Subject;
 

@@ -1,5 +1,6 @@
 //! Success means a cluster that works, not steps that ran.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -8,7 +9,7 @@ use skeg_kube::Api;
 use skeg_protocol::calls::{Logs, Resolve};
 use skeg_protocol::{Connection, Observation};
 use skeg_render::Member;
-use skeg_spec::{Component, Plugin};
+use skeg_spec::{Component, Plugin, Spec};
 use tokio::io::AsyncReadExt;
 
 use crate::gather;
@@ -32,18 +33,23 @@ pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
                 .step(name, "wait until Ready", await_ready(&api, &member.name, &connection, plugin, timeout))
                 .await?;
         }
-        if spec.components.coredns.replicas != Some(0) && plugin != Plugin::None {
-            let service = format!("kubernetes.default.svc.{}", spec.network.dns_domain);
-            let call = Resolve { server: spec.network.dns_address(), name: service, deadline: timeout };
-            if let Err(error) = connection.call(call).await {
-                bail!("{}: the cluster's DNS does not answer: {error:#}\n{}", member.name, dns_pods(&api).await);
-            }
+        if let Some(call) = dns_question(spec, timeout)
+            && let Err(error) = connection.call(call).await
+        {
+            bail!("{}: the cluster's DNS does not answer: {error:#}\n{}", member.name, dns_pods(&api).await);
         }
         stayed_up(member, &connection, before).await
     };
     // A control plane that cannot join yet runs no kubelet, and the plan has said why.
     let nodes = survey.working().filter(|(_, seen)| seen.observation.services.contains_key(&Component::Kubelet));
     gather(join_all(nodes.map(|(member, seen)| check(member, &seen.observation))).await).map(drop)
+}
+
+/// `None` for a cluster that is meant to have no DNS.
+pub(crate) fn dns_question(spec: &Spec, deadline: Duration) -> Option<Resolve> {
+    let name = format!("kubernetes.default.svc.{}", spec.network.dns_domain);
+    let has_dns = spec.components.coredns.replicas != Some(0) && spec.network.plugin != Plugin::None;
+    has_dns.then(|| Resolve { server: spec.network.dns_address(), name, deadline })
 }
 
 /// A Node can say Ready from before its host rebooted or its kubelet changed.
@@ -68,35 +74,43 @@ pub(crate) async fn await_ready(
     }
 }
 
-/// One death may be a lost election on a busy host. A second within the probation is a crash loop.
+/// One death may be a lost election on a busy host. A second of the same service within the probation is a crash loop.
 async fn stayed_up(member: &Member, connection: &Connection, before: &Observation) -> Result<()> {
-    let (mut seen, mut has_died) = (before.clone(), false);
+    let (mut seen, mut have_died) = (before.clone(), BTreeSet::new());
     loop {
         let crashed = seen.services.values().filter(|state| state.restarts > 0 || state.started.is_none());
         let latest = crashed.map(|state| state.started.unwrap_or(seen.facts.clock)).max();
         let probation = latest.map_or(0, |started| started + PROBATION - seen.facts.clock);
         tokio::time::sleep(Duration::from_millis(probation.clamp(0, PROBATION) as u64)).await;
         let now = observe(connection).await?;
-        let died = now.services.iter().find(|(component, state)| {
+        let died = now.services.iter().filter(|(component, state)| {
             // One that was down had a restart still to come.
             let known =
                 seen.services.get(component).map(|before| before.restarts + u32::from(before.started.is_none()));
             state.started.is_none() || known.is_some_and(|known| state.restarts > known)
         });
-        let Some((&component, _)) = died else { return Ok(()) };
-        if has_died {
+        let died: Vec<_> = died.map(|(&component, _)| component).collect();
+        if died.is_empty() {
+            return Ok(());
+        }
+        if let Some(component) = died.into_iter().find(|&component| !have_died.insert(component)) {
             bail!("{}: {component} does not stay up\n{}", member.name, log_tail(connection, component).await);
         }
-        (seen, has_died) = (now, true);
+        seen = now;
     }
 }
 
 async fn log_tail(connection: &Connection, component: Component) -> String {
-    let mut text = format!("the last lines of {component}:\n");
-    if let Ok(((), mut body)) = connection.download(Logs { component, lines: 15, follow: false }).await {
-        _ = body.read_to_string(&mut text).await;
+    format!("the last lines of {component}:\n{}", last_lines(connection, component, 15).await)
+}
+
+/// As much of the log as can be had.
+pub(crate) async fn last_lines(connection: &Connection, component: Component, lines: u32) -> String {
+    let mut log = Vec::new();
+    if let Ok(((), mut body)) = connection.download(Logs { component, lines, follow: false }).await {
+        _ = body.read_to_end(&mut log).await;
     }
-    text
+    String::from_utf8_lossy(&log).into_owned()
 }
 
 /// The state and last words of each CoreDNS pod.

@@ -33,6 +33,19 @@ pub async fn stage(call: calls::Stage, body: Body) -> Result<()> {
     selinux::label(&folder).await
 }
 
+/// On a blank host, skeg runs from a copy that came with the login.
+pub async fn stage_self(program: Program) -> Result<bool> {
+    let folder = place(&program)?;
+    // That is `bin/skeg`, or the loader in `lib`.
+    let own = std::env::current_exe()?.ancestors().nth(2).context("skeg is in no folder")?.to_owned();
+    let destination = folder.clone();
+    let copied = blocking(move || skeg_artifacts::adopt(&own, &program.digest, destination.as_ref())).await?;
+    if copied {
+        selinux::label(&folder).await?;
+    }
+    Ok(copied)
+}
+
 pub async fn download(call: calls::Download) -> Result<()> {
     let folder = place(&call.program)?;
     skeg_artifacts::download_program(&call.program, Arch::NATIVE, call.mirror, &call.proxy, folder.as_ref()).await?;

@@ -1,6 +1,6 @@
 //! The calls that a node answers. Each is safe to repeat, and to cut off at any point.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -12,12 +12,14 @@ use crate::{HostSettings, Identity, Observation, Program, Service};
 
 crate::calls!(
     Observe -> Observation,
+    Examine -> Examination,
     Preflight -> Vec<Problem>,
     Lock -> Option<String>,
     Claim -> (),
     ReadRecord -> Option<Secret>,
     WriteRecord -> (),
     Stage -> (),
+    StageSelf -> bool,
     Download -> (),
     Prune -> (),
     ImportImage -> Vec<String>,
@@ -44,6 +46,30 @@ crate::calls!(
 /// Changes nothing, and answers within about five seconds even when services hang.
 #[derive(Serialize, Deserialize)]
 pub struct Observe;
+
+/// What no plan depends on, but a diagnosis does. Changes nothing.
+#[derive(Serialize, Deserialize)]
+pub struct Examine;
+
+#[derive(Serialize, Deserialize)]
+pub struct Examination {
+    /// One for each data folder that exists.
+    pub disks: Vec<Disk>,
+    /// The destinations that have a route.
+    pub routes: BTreeSet<ipnet::IpNet>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disk {
+    pub path: String,
+    /// The same for folders on one file system.
+    pub id: u64,
+    pub size: u64,
+    pub free: u64,
+    pub inodes: u64,
+    pub free_inodes: u64,
+}
 
 /// Says what keeps a blank host from becoming a node. Changes nothing.
 #[derive(Serialize, Deserialize)]
@@ -85,6 +111,10 @@ pub struct Stage {
     pub program: Program,
     pub archive_digest: String,
 }
+
+/// Installs the folder that the answering skeg runs from, if that is this program. Answers whether it is.
+#[derive(Serialize, Deserialize)]
+pub struct StageSelf(pub Program);
 
 /// Installs an upstream program by downloading it on the node.
 #[derive(Serialize, Deserialize)]

@@ -96,6 +96,10 @@ pub trait Provider: Send + Sync {
 
     /// Puts a program on the machine.
     async fn stage(&self, connection: &Connection, cached: &Cached) -> Result<()> {
+        let is_skeg = cached.program.name == skeg_protocol::ProgramName::Skeg;
+        if is_skeg && connection.call(calls::StageSelf(cached.program.clone())).await? {
+            return Ok(());
+        }
         let call = calls::Stage { program: cached.program.clone(), archive_digest: cached.archive_digest.clone() };
         connection.upload(call, tokio::fs::File::open(&cached.archive).await?).await
     }

@@ -132,6 +132,10 @@ pub enum Command {
     List,
     /// Show a cluster's nodes and components
     Status { name: String },
+    /// Say what is wrong with a cluster and what to do about it, also while its API is down
+    Doctor(crate::doctor::Doctor),
+    /// Shrink etcd's files, one member at a time, and bring a full etcd back
+    Defrag { name: String },
     /// Show who did what to a cluster
     History { name: String },
     /// List the age keys that can read a cluster's state in a bucket

@@ -80,6 +80,8 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         }
         Command::List => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
         Command::Status { name } => show::data(output, &engine.await?.status(&name).await?, show::status)?,
+        Command::Doctor(doctor) => return doctor.run(&engine.await?, output).await,
+        Command::Defrag { name } => crate::doctor::defrag(&engine.await?, &name, output).await?,
         Command::History { name } => {
             show::data(output, &engine.await?.history(&name).await?, |entries| show::history(entries))?
         }

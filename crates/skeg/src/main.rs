@@ -4,6 +4,7 @@ mod arguments;
 mod backups;
 mod chart;
 mod commands;
+mod doctor;
 mod internal;
 mod show;
 mod terminal;

@@ -22,6 +22,7 @@ pub use archive::Manifest;
 pub use place::BackupFile;
 pub(crate) use restore::Restoring;
 pub use schedule::back_up_if_due;
+pub(crate) use schedule::scheduled_stem;
 pub use source::RestoreFrom;
 pub(crate) use tidy::needs_tidy_objects;
 

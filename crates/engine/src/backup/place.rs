@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use skeg_artifacts::Hashing;
 use skeg_state::s3::Bucket;
 
@@ -31,7 +31,7 @@ enum Kind {
     Object(Bucket),
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BackupFile {
     pub location: String,
     pub bytes: u64,

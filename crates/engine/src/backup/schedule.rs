@@ -13,14 +13,18 @@ use crate::machines::observe;
 use crate::record::Record;
 use crate::survey::{is_healthy, level};
 
+/// With the ID in it, a new cluster of the same name cannot push out the backups of a lost one.
+pub(crate) fn scheduled_stem(record: &Record) -> String {
+    format!("{}-{:.8}", record.name(), record.id)
+}
+
 /// Older backups go only after a new one has been read back.
 pub async fn back_up_if_due(node: Connection) -> Result<Option<Written>> {
     let copy = node.call(ReadRecord).await?.context("no backup was taken: this node has no copy of the record")?;
     let record = Record::parse(serde_json::from_str(copy.expose())?)?;
     let is_settled = record.founded && record.restoring.is_none();
     let Some(schedule) = record.spec().backups.clone().filter(|_| is_settled) else { return Ok(None) };
-    // With the ID in it, a new cluster of the same name cannot push out the backups of a lost one.
-    let stem = format!("{}-{:.8}", record.name(), record.id);
+    let stem = scheduled_stem(&record);
     let place = Place::parse(&schedule.to)?;
     let folder = place.clone();
     let listed = blocking(move || folder.make_folder().and_then(|()| folder.entries())).await;

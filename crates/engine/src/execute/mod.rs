@@ -100,8 +100,12 @@ impl<'a> Executor<'a> {
 
     /// Runs one step that is in no plan.
     pub async fn perform(&self, node: &str, action: Action) -> Result<()> {
+        self.perform_guarded(node, action, None).await
+    }
+
+    pub async fn perform_guarded(&self, node: &str, action: Action, guard: Option<Guard>) -> Result<()> {
         let disturbance = Default::default();
-        self.step(&Step { node: Some(node.into()), action, disturbance, after: Vec::new(), guard: None }).await
+        self.step(&Step { node: Some(node.into()), action, disturbance, after: Vec::new(), guard }).await
     }
 
     async fn step(&self, step: &Step) -> Result<()> {

@@ -23,8 +23,7 @@ impl ClusterView {
         control_plane: &Arc<ControlPlane>,
         members: &[Member],
         healthy_etcd: &[&str],
-        may_refuse: bool,
-    ) -> Result<Self> {
+    ) -> (Self, Option<anyhow::Error>) {
         let nodes = async {
             if control_plane.serving().is_empty() {
                 return anyhow::Ok(None);
@@ -33,8 +32,8 @@ impl ClusterView {
             Ok(Some(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect()))
         };
         let (etcd, nodes) = tokio::join!(control_plane.etcd_view(members, healthy_etcd), nodes);
-        // API servers that refuse the node's own credentials are for the plan to repair.
-        Ok(Self { etcd: etcd.ok(), nodes: if may_refuse { nodes.unwrap_or(None) } else { nodes? } })
+        let (nodes, error) = nodes.map_or_else(|error| (None, Some(error)), |nodes| (nodes, None));
+        (Self { etcd: etcd.ok(), nodes }, error)
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {

@@ -18,7 +18,7 @@ use crate::refuse;
 use crate::run::Run;
 
 /// Certificates are backdated by five minutes.
-const LARGEST_CLOCK_OFFSET: i64 = 240_000;
+pub(crate) const LARGEST_CLOCK_OFFSET: i64 = 240_000;
 
 #[derive(Default)]
 pub(crate) struct Roster {

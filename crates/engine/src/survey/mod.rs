@@ -16,6 +16,7 @@ use skeg_providers::Power;
 use skeg_render::Member;
 use skeg_spec::{Arch, Component, Hook, Hooks};
 
+pub(crate) use enrol::LARGEST_CLOCK_OFFSET;
 pub(crate) use obstacles::{Pod, evictable_pods};
 pub(crate) use wanted::Archive;
 
@@ -84,7 +85,16 @@ pub(crate) fn is_healthy(observation: &Observation, component: Component) -> boo
 
 impl Survey {
     /// Looks, without deciding on versions.
-    pub async fn take(run: &Run<'_>, Opening { mut record, sights }: Opening) -> Result<Self> {
+    pub async fn take(run: &Run<'_>, opening: Opening) -> Result<Self> {
+        let (survey, api_error) = Self::take_regardless(run, opening).await?;
+        api_error.map_or(Ok(survey), Err)
+    }
+
+    /// Also succeeds if API servers that seem well cannot be read, and says why they cannot.
+    pub async fn take_regardless(
+        run: &Run<'_>,
+        Opening { mut record, sights }: Opening,
+    ) -> Result<(Self, Option<anyhow::Error>)> {
         let roster = enrol::enrol(run, &mut record, &sights).await?;
         let is_usable = |member: &&Member| !matches!(roster.sights[&member.name], Sight::Unusable(_));
         let healthy = |component| {
@@ -96,13 +106,16 @@ impl Survey {
         let nodes = record.control_planes().filter(is_usable).map(|member| record.machine(member)).collect();
         let serving = healthy(Component::ApiServer).into_iter().map(String::from).collect();
         let control_plane = ControlPlane::new(run.machines.clone(), nodes, serving);
+        // API servers that refuse the node's own credentials are for the plan to repair.
         let may_refuse = healthy(Component::ApiServer)
             .iter()
             .all(|node| roster.sights[*node].observation().is_some_and(|seen| is_suspect(seen, Component::ApiServer)));
-        let view = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd), may_refuse).await?;
+        let (view, api_error) = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await;
         let staying = record.members.iter().filter(|member| roster.staying.contains(&member.name));
         let dns_nodes = skeg_render::objects::dns_nodes(record.spec(), staying);
-        Ok(Self { dns_nodes, stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view })
+        let survey =
+            Self { dns_nodes, stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view };
+        Ok((survey, api_error.filter(|_| !may_refuse)))
     }
 
     pub fn seen(&self, node: &str) -> Option<&Seen> {

@@ -1,6 +1,7 @@
 //! The machine under the services: what it is like, and what skeg changes on it.
 
 pub mod addresses;
+pub mod examine;
 pub mod facts;
 pub mod firewall;
 pub mod ledger;

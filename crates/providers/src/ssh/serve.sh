@@ -17,7 +17,7 @@ trap 'exit 1' HUP INT PIPE TERM
 for parent in /tmp /var/tmp /dev/shm /opt /; do
   copy=$(mktemp -d "$parent/skeg.XXXXXXXX" 2>/dev/null) || continue
   # Nothing is executable where the mount says noexec.
-  if touch "$copy/probe" && chmod +x "$copy/probe" && [ -x "$copy/probe" ]; then break; fi
+  if touch "$copy/probe" && chmod +x "$copy/probe" && [ -x "$copy/probe" ]; then rm "$copy/probe" && break; fi
   rm -rf "$copy"
   copy=
 done

@@ -1,0 +1,105 @@
+//! What is wrong with a cluster, and what to do about it. Only the hosts need answer.
+
+mod cluster;
+mod etcd;
+mod node;
+mod redact;
+mod support;
+
+use std::path::Path;
+
+use anyhow::Result;
+use futures::future::join_all;
+use serde::Serialize;
+
+use crate::Engine;
+use crate::run::Subject;
+use crate::survey::Survey;
+
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    pub cluster: String,
+    /// The gravest first, and causes before their effects.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub area: Area,
+    pub node: Option<String>,
+    pub what: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// Something does not work.
+    Problem,
+    /// Something is going to stop working, or could not be recovered.
+    Warning,
+}
+
+/// Trouble in one area tends to cause trouble in those after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Area {
+    Host,
+    Disk,
+    Clock,
+    Certificates,
+    Etcd,
+    Units,
+    Api,
+    Routes,
+    Dns,
+    Backups,
+}
+
+impl Area {
+    fn problem(self, what: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        Finding { severity: Severity::Problem, area: self, node: None, what: what.into(), remedy: remedy.into() }
+    }
+
+    fn warning(self, what: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        Finding { severity: Severity::Warning, ..self.problem(what, remedy) }
+    }
+}
+
+impl Finding {
+    fn on(self, node: &str) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+}
+
+impl Diagnosis {
+    pub fn has_problems(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Problem)
+    }
+}
+
+impl Engine {
+    /// Changes nothing and takes no lock. With `archive`, it also writes a support archive there.
+    pub async fn doctor(&self, name: &str, archive: Option<&Path>) -> Result<Diagnosis> {
+        let (run, opening) = self.look(Subject::Name(name)).await?;
+        let (survey, api_error) = Survey::take_regardless(&run, opening).await?;
+        let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
+        let (nodes, etcd, cluster) =
+            tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));
+        let mut findings: Vec<_> = nodes.into_iter().flatten().chain(etcd).chain(cluster).collect();
+        findings.sort();
+        let redactor = redact::Redactor::new(&survey.record)?;
+        findings.iter_mut().for_each(|finding| finding.what = redactor.text(&finding.what));
+        let diagnosis = Diagnosis { cluster: name.into(), findings };
+        if let Some(path) = archive {
+            self.step(None, "write the support archive", support::write(&run, &survey, &diagnosis, &redactor, path))
+                .await?;
+        }
+        Ok(diagnosis)
+    }
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{} MiB", bytes >> 20)
+}
