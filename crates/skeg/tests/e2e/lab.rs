@@ -79,14 +79,24 @@ fn enter(hosts: Hosts) {
         .stderr(writer)
         .spawn()
         .unwrap();
-    let mut passed = false;
+    let (mut passed, mut transcript) = (false, String::new());
+    let is_watched = env::args().any(|argument| argument == "--nocapture");
     for line in BufReader::new(output).split(b'\n') {
         let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
         passed |= line.starts_with("test result: ok. 1 passed");
-        if !line.starts_with("test result:") {
-            println!("{line}");
+        match line {
+            _ if line.starts_with("test result:") => {}
+            _ if is_watched => println!("{line}"),
+            _ => transcript.extend([&line, "\n"]),
         }
     }
+    // The cause comes first, since a reader may be shown only the beginning.
+    if let Some(panic) = transcript.find("panicked at") {
+        let before: Vec<_> = transcript[..panic].lines().collect();
+        let (before, cause) = (before[before.len().saturating_sub(15)..].join("\n"), &transcript[panic..]);
+        println!("{before}{cause:.3000}\n--- the whole transcript");
+    }
+    print!("{transcript}");
     let status = lab.wait().unwrap();
     assert!(status.success() && passed, "the test failed in its lab ({status})");
 }

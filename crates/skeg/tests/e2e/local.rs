@@ -3,7 +3,7 @@
 mod complete;
 mod neighbours;
 mod recovery;
-mod secrecy;
+pub mod secrecy;
 mod user;
 
 use std::path::PathBuf;

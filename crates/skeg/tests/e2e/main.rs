@@ -4,6 +4,7 @@ mod addons;
 mod agent;
 mod backups;
 mod cli;
+mod doctor;
 mod hosts;
 pub mod lab;
 mod lab_hosts;

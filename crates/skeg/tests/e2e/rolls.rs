@@ -1,6 +1,6 @@
 //! Upgrades, reconfiguration, reboots and the way back.
 
-mod watchers;
+pub mod watchers;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};

@@ -31,6 +31,11 @@ fn every_problem_of_every_host_is_in_one_report() {
         }
         cluster.set_hosts(&[4], &[]).set("controlPlane.virtualIP", "10.79.0.100");
         assert_says(&cluster.apply().exits(1), &["10.77.0.14: the virtual IP 10.79.0.100 is not on its link"]);
+        cluster.set("controlPlane.virtualIP", serde_json::Value::Null);
+        assert_says(
+            &cluster.apply().with_clock("+10m").exits(1),
+            &["10.77.0.14: its clock is ", "time synchronization"],
+        );
         before.assert_unchanged();
         assert!(!lab.skeg("list").ok().contains("prod"));
     });

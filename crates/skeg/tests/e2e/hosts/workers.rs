@@ -30,7 +30,8 @@ fn workers_come_and_go_behind_a_proxy_without_disturbing_others() {
         a_twin_of_a_member_is_refused(lab, &mut cluster);
         let (blank, others) = (Snapshot::inventory(lab, &[3]), Snapshot::activity(lab, &[1, 2]));
         lab.host(2).sh("systemctl stop ssh").ok();
-        assert_says(&cluster.apply().exits(1), &["`host2` is left as it is", "10.77.0.12"]);
+        // The new host's clock lags, which backdated certificates allow for.
+        assert_says(&cluster.apply().with_clock("+100").exits(1), &["`host2` is left as it is", "10.77.0.12"]);
         assert!(cluster.kubectl("get node host3").ok().contains(" Ready "));
         lab.host(2).sh("systemctl start ssh").ok();
         others.assert_unchanged();

@@ -43,6 +43,15 @@ impl Command {
         self
     }
 
+    /// Runs it with its clock off by `offset`, such as `+90` seconds or `-10m`.
+    pub fn with_clock(self, offset: &str) -> Self {
+        let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+        self.env("LD_PRELOAD", library)
+            .env("FAKETIME", offset)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("NO_FAKE_STAT", "1")
+    }
+
     pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
         Self { input: input.into(), ..self }
     }

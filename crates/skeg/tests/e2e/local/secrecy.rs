@@ -24,12 +24,13 @@ fn disguises(secrets: &[String]) -> String {
 }
 
 /// The files that hold any of `secrets`, among those that the shell expands `places` to.
-fn holders(lab: &Lab, secrets: &[String], places: &str) -> String {
+pub fn holders(lab: &Lab, secrets: &[String], places: &str) -> String {
     lab.write("secrets", disguises(secrets));
     lab.sh(&format!("grep -rlFf secrets {places} || [ $? = 1 ]")).ok()
 }
 
-pub fn nothing_is_told(lab: &Lab, name: &str, markers: &[&str], progress: &str) {
+/// The keys of a local cluster, of its nodes and of its administrator, and `markers`.
+pub fn secrets(lab: &Lab, name: &str, markers: &[&str]) -> Vec<String> {
     let nodes = nodes_folder(lab, name).display().to_string();
     let mut secrets = keys_in(&state(lab, name)["keys"]);
     assert!(secrets.len() >= 5, "three authorities, a signing key and an encryption key");
@@ -40,7 +41,11 @@ pub fn nothing_is_told(lab: &Lab, name: &str, markers: &[&str], progress: &str) 
     let admin = json_of(lab.kubectl("config view --raw"))["users"][0]["user"]["client-key-data"].take();
     secrets.extend(keys_in(&String::from_utf8(BASE64_STANDARD.decode(text(&admin)).unwrap()).unwrap().into()));
     assert_eq!(holders(lab, &secrets, "kubeconfig"), "kubeconfig", "the search sees through base64");
+    secrets
+}
 
+pub fn nothing_is_told(lab: &Lab, name: &str, markers: &[&str], progress: &str) {
+    let (secrets, nodes) = (secrets(lab, name, markers), nodes_folder(lab, name).display().to_string());
     let mut told = progress.to_owned() + &lab.sh("ps -eww -o args").quiet().ok();
     for command in [&format!("plan -f {name}.yaml"), &format!("status {name}"), &format!("history {name}"), "list"] {
         for form in ["text", "json"] {
