@@ -1,4 +1,4 @@
-//! The service on every node: API balancer, virtual IP, pod routes, network policy and local volumes.
+//! The service on every node: API balancer, virtual IP, pod routes, network policy, local volumes and renewal.
 //!
 //! It runs on one thread. Its local work never waits for an API server.
 
@@ -12,6 +12,7 @@ mod netlink;
 mod network;
 mod nft;
 mod policy;
+mod renewal;
 mod service;
 mod settings;
 mod sys;

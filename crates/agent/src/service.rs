@@ -16,7 +16,7 @@ use crate::balancer::Balancer;
 use crate::handover::{self, Inherited};
 use crate::task::{Retry, Task, absent_is_fine, write_file};
 use crate::virtual_ip::{Membership, VirtualIp};
-use crate::{backups, network, policy, settings, sys, volumes};
+use crate::{backups, network, policy, renewal, settings, sys, volumes};
 
 struct Agent {
     program: String,
@@ -24,8 +24,8 @@ struct Agent {
     virtual_ip: Option<VirtualIp>,
     /// The virtual IP, while it is on this host and no election is running.
     held_address: Option<IpAddr>,
-    /// The network, the volumes and the backups, with the configuration that they follow.
-    followers: Option<(Config, [Task; 3])>,
+    /// The network, the volumes, the backups and renewal, with the configuration that they follow.
+    followers: Option<(Config, [Task; 4])>,
     policy: Option<(Config, Task)>,
 }
 
@@ -118,8 +118,12 @@ impl Agent {
         }
         self.followers = None;
         let api = Api::new(&config.kubeconfig, self.balancer.connections().health());
-        let tasks =
-            [network::start(&config, api.clone()).await?, volumes::start(&config, api), backups::start(&config)];
+        let tasks = [
+            network::start(&config, api.clone()).await?,
+            volumes::start(&config, api.clone()),
+            backups::start(&config),
+            renewal::start(&config, api),
+        ];
         self.followers = Some((config, tasks));
         Ok(())
     }

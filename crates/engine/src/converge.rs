@@ -71,6 +71,10 @@ impl Run<'_> {
             let powers = steps.iter().any(is_power);
             Executor::new(self, &survey).execute(&proposal.plan, |step| !powers || is_power(step)).await?;
             show_plan = !steps.iter().any(|step| step.action == Action::Make);
+            // Each stage of a rotation is a roll of its own.
+            if steps.iter().any(|step| step.action == Action::AdvanceRotation) {
+                allowed = allowed.max(rounds + SPARE_ROUNDS);
+            }
             powered_on |= steps.iter().any(|step| step.action == Action::PowerOn);
             opening = self.look_again().await?;
         }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use skeg_pki::{Keys, Secret};
-use skeg_protocol::{HostSettings, Release, ports};
+use skeg_pki::{Keys, Rotation, Secret};
+use skeg_protocol::calls::ReadRecord;
+use skeg_protocol::{Connection, HostSettings, Release, ports};
 use skeg_providers::Machine;
 use skeg_providers::local::Site;
 use skeg_render::Member;
@@ -29,6 +30,11 @@ pub(crate) struct Record {
     /// The digests of its image archives.
     pub images: BTreeMap<PathBuf, String>,
     pub keys: Keys,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// When renewal was last asked for, in seconds since the epoch. No older certificate may stay.
+    #[serde(default)]
+    pub renewed: i64,
     pub site: Option<Site>,
     pub members: Vec<Member>,
     /// Never shrinks, so that removing a control plane restarts no other.
@@ -64,6 +70,8 @@ impl Record {
             inputs: BTreeMap::new(),
             images: BTreeMap::new(),
             keys: Keys::generate()?,
+            rotation: None,
+            renewed: 0,
             site: None,
             members: Vec::new(),
             api_names: BTreeSet::new(),
@@ -86,6 +94,12 @@ impl Record {
         let format = document["format"].as_u64().context("the cluster's record has no format version")?;
         ensure!(format <= FORMAT.into(), "the cluster's record has format {format}, which needs a newer skeg");
         serde_json::from_value(document).context("cannot read the cluster's record")
+    }
+
+    /// The copy that a control plane keeps.
+    pub async fn copy_on(node: &Connection) -> Result<Self> {
+        let copy = node.call(ReadRecord).await?.context("the node has no copy of the record")?;
+        Self::parse(serde_json::from_str(copy.expose())?)
     }
 
     pub fn name(&self) -> &str {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use skeg_protocol::Connection;
-use skeg_protocol::calls::{ReadRecord, WriteRecord};
+use skeg_protocol::calls::WriteRecord;
 use skeg_providers::Machine;
 use skeg_spec::Cluster;
 use skeg_state::{Entry, Holder, Lock, Outcome};
@@ -186,8 +186,10 @@ impl<'a> Run<'a> {
         if !is_new && serial <= Some(record.serial) {
             return Ok(None);
         }
-        let copy = self.machines.connect(machine).await?.call(ReadRecord).await?.context("the record has vanished")?;
-        Record::parse(serde_json::from_str(copy.expose())?).map(Some).with_context(|| format!("on {}", key(machine)))
+        Record::copy_on(&self.machines.connect(machine).await?)
+            .await
+            .map(Some)
+            .with_context(|| format!("on {}", key(machine)))
     }
 
     /// Stores `record`, if it differs from what is stored.
@@ -223,9 +225,9 @@ impl<'a> Run<'a> {
     /// Has a control plane keep a copy of the record from now on. `has` is the serial of the copy that it holds.
     pub async fn entrust(&self, machine: &Machine, has: Option<u64>) -> Result<()> {
         let stored = self.stored.lock().await;
-        // A local node cannot outlive this state, so it needs a copy only to put into its backups.
-        let Some(record) = stored.as_ref().filter(|record| machine.host.is_some() || record.spec().backups.is_some())
-        else {
+        // A local node cannot outlive this state, so it needs a copy only for its backups and to sign for workers.
+        let has_use = |record: &Record| record.spec().backups.is_some() || !record.spec().workers.is_empty();
+        let Some(record) = stored.as_ref().filter(|record| machine.host.is_some() || has_use(record)) else {
             return Ok(());
         };
         let connection = self.machines.connect(machine).await?;

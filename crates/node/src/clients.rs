@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use reqwest::{Certificate, Client, Identity, redirect};
 use skeg_protocol::calls::{self, Server};
+use skeg_protocol::certificates::AGENT_STEM;
 use skeg_protocol::{Exchange, paths, ports};
 use tokio_util::io::StreamReader;
 
@@ -20,6 +21,8 @@ pub enum Peer {
     /// Any server of the cluster, with no credentials.
     Anonymous,
     Api,
+    /// The API, with the agent's rights.
+    Agent,
     Etcd,
 }
 
@@ -38,6 +41,7 @@ impl Material {
             Peer::Plain => Self::default(),
             Peer::Anonymous => Self { trust: text(paths::CA)?, identity: None },
             Peer::Api => Self { trust: text(paths::CA)?, identity: Some(pair(paths::ADMIN_STEM)?) },
+            Peer::Agent => Self { trust: text(paths::CA)?, identity: Some(pair(AGENT_STEM)?) },
             Peer::Etcd => Self { trust: text(paths::ETCD_CA)?, identity: Some(pair(paths::ETCD_CLIENT_STEM)?) },
         })
     }

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod certificates;
 mod clients;
 mod command;
 mod disk;
@@ -49,6 +50,11 @@ pub fn supervise() -> Result<()> {
 pub fn await_needs(component: &str) -> Result<()> {
     let installed = service::store::require(component.parse().map_err(anyhow::Error::msg)?)?;
     run(probe::await_needs(&installed.service.needs))
+}
+
+/// `skeg node renew`, which the agent runs: renews the certificates that are due.
+pub fn renew_certificates() -> Result<()> {
+    run(certificates::renew(manager::Manager::of_this_host()))
 }
 
 fn run(work: impl Future<Output = Result<()>>) -> Result<()> {

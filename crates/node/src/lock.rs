@@ -14,18 +14,23 @@ use crate::{disk, eventually};
 /// How long the connection of a run that was killed may take to close.
 const GOING: Duration = Duration::from_secs(3);
 
+/// The holder while the node renews its certificates. That is soon over, so a command waits for it.
+pub const RENEWAL: &str = "the node's renewal of its certificates";
+const RENEWING: Duration = Duration::from_secs(180);
+
 #[derive(Default)]
 pub struct HostLock(Mutex<Option<File>>);
 
 impl HostLock {
     /// Answers who holds the lock, if another does.
     pub async fn take(&self, holder: &str) -> Result<Option<String>> {
+        eventually(RENEWING, || async { self.try_take(holder).unwrap_or(true) || disk::peek(LOCK) != RENEWAL }).await;
         eventually(GOING, || async { self.try_take(holder).unwrap_or(true) }).await;
         let taken = self.try_take(holder).with_context(|| format!("cannot lock {LOCK}"))?;
         Ok((!taken).then(|| disk::peek(LOCK)))
     }
 
-    fn try_take(&self, holder: &str) -> Result<bool> {
+    pub fn try_take(&self, holder: &str) -> Result<bool> {
         let mut held = self.0.lock().unwrap();
         if held.is_some() {
             return Ok(true);

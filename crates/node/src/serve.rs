@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use skeg_protocol::calls::*;
+use skeg_protocol::certificates::{ListCertificates, TokenHolders};
 use skeg_protocol::{Exchange, Router};
 
+use crate::certificates::inventory;
 use crate::lock::HostLock;
 use crate::manager::Manager;
 use crate::power::PendingReboot;
@@ -41,6 +43,8 @@ pub async fn serve() -> Result<()> {
         .on(move |_, call: Start, _| service::start(call, manager))
         .on(move |_, Stop(component), _| service::stop(component, manager))
         .on(|_, call: Http, exchange| clients::forward(call, exchange))
+        .on(|_, ListCertificates, _| inventory::list())
+        .on(|_, TokenHolders { key_ids }, _| blocking(move || Ok(inventory::token_holders(&key_ids))))
         .on(|_, call: Resolve, _| dns::resolve(call))
         .on(move |_, call: Logs, exchange: Exchange| async move { manager.logs(&call).map(|log| exchange.stream(log)) })
         .on(|_, call: Run, _| command::run_call(call))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,27 @@ pub enum Issuer {
     Cluster,
     Etcd,
     FrontProxy,
+}
+
+impl Issuer {
+    pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
+
+    /// Its files' name in a node's folder of certificates, as kubeadm has it.
+    pub fn stem(self) -> &'static str {
+        match self {
+            Self::Cluster => "ca",
+            Self::Etcd => "etcd/ca",
+            Self::FrontProxy => "front-proxy-ca",
+        }
+    }
+
+    pub(crate) fn common_name(self) -> &'static str {
+        match self {
+            Self::Cluster => "kubernetes",
+            Self::Etcd => "etcd-ca",
+            Self::FrontProxy => "front-proxy-ca",
+        }
+    }
 }
 
 /// Signs service-account tokens.
@@ -83,9 +104,9 @@ impl EncryptionKey {
 impl Keys {
     pub fn generate() -> Result<Self> {
         Ok(Self {
-            cluster: vec![Authority::generate("kubernetes")?],
-            etcd: vec![Authority::generate("etcd-ca")?],
-            front_proxy: vec![Authority::generate("front-proxy-ca")?],
+            cluster: vec![Authority::generate(Issuer::Cluster.common_name())?],
+            etcd: vec![Authority::generate(Issuer::Etcd.common_name())?],
+            front_proxy: vec![Authority::generate(Issuer::FrontProxy.common_name())?],
             service_account: vec![SigningKey::generate()?],
             encryption: vec![EncryptionKey::generate()?],
         })
@@ -97,6 +118,20 @@ impl Keys {
             Issuer::Etcd => &self.etcd,
             Issuer::FrontProxy => &self.front_proxy,
         }
+    }
+
+    pub(crate) fn authorities_mut(&mut self, issuer: Issuer) -> &mut Vec<Authority> {
+        match issuer {
+            Issuer::Cluster => &mut self.cluster,
+            Issuer::Etcd => &mut self.etcd,
+            Issuer::FrontProxy => &mut self.front_proxy,
+        }
+    }
+
+    /// Whether these are `earlier`, or what recent rotations have made of them.
+    pub fn descend_from(&self, earlier: &Self) -> bool {
+        let follows = |ours: &Authority| earlier.cluster.iter().any(|theirs| ours == theirs || ours.succeeds(theirs));
+        self.cluster.iter().any(follows)
     }
 
     /// The authority that signs now.
@@ -112,6 +147,10 @@ impl Keys {
     pub fn issue(&self, profile: &Profile) -> Result<KeyPair> {
         self.signer(profile.issuer).issue(profile)
     }
+}
+
+pub(crate) fn read_key(key: &Secret) -> Result<rcgen::KeyPair> {
+    rcgen::KeyPair::from_pem(key.expose()).context("cannot read the key")
 }
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {

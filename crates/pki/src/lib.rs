@@ -4,11 +4,20 @@ mod authority;
 mod inspect;
 mod keys;
 mod kubeconfig;
+mod request;
+mod rotation;
+mod served;
+mod token;
+mod user;
 
-pub use authority::{Authority, KeyPair, Profile, Usage};
-pub use inspect::{Certificate, inspect};
+pub use authority::{Authority, KeyPair, Profile, Usage, certifies};
+pub use inspect::{Certificate, certificates_in, inspect};
 pub use keys::{EncryptionKey, Issuer, Keys, Secret, SigningKey, random_hex};
 pub use kubeconfig::{embedded_kubeconfig, linked_kubeconfig};
+pub use request::SigningRequest;
+pub use rotation::{Part, Rotation, Stage};
+pub use served::served;
+pub use token::PodToken;
 
 /// Makes ring the cryptography behind every TLS client. Call it before the first is built.
 #[expect(deprecated, reason = "ring has no post-quantum exchange, but it builds without CMake and links statically")]

@@ -5,7 +5,10 @@ use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use skeg_pki::{Authority, Issuer, Keys, Profile, Usage, embedded_kubeconfig, inspect};
+use skeg_pki::{
+    Authority, Issuer, Keys, Part, Profile, Rotation, SigningRequest, Usage, certificates_in, embedded_kubeconfig,
+    inspect,
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -118,7 +121,7 @@ fn during_a_rotation_both_authorities_are_trusted_and_the_first_signs() {
 fn an_rsa_authority_made_elsewhere_can_sign() {
     let key = openssl("genpkey -algorithm rsa", &[]).unwrap();
     let request = "req -x509 -key key -subj /O=corp/CN=kubernetes -addext keyUsage=keyCertSign";
-    let authority = Authority { certificate: openssl(request, &[("key", &key)]).unwrap(), key: key.into() };
+    let authority = Authority::among(&openssl(request, &[("key", &key)]).unwrap(), key.as_str().into()).unwrap();
     verify(&authority.certificate, &authority.issue(&profile(Usage::Peer)).unwrap().certificate, "").unwrap();
 }
 
@@ -160,4 +163,74 @@ fn an_embedded_kubeconfig_carries_the_trust_the_certificate_and_the_key() {
     ] {
         assert_eq!(BASE64_STANDARD.decode(config.pointer(pointer).unwrap().as_str().unwrap()).unwrap(), pem.as_bytes());
     }
+}
+
+#[test]
+fn each_stage_of_a_rotation_works_beside_the_one_before_and_the_last_refuses_the_old_keys() {
+    let first = Keys::generate().unwrap();
+    let mut stages = vec![first.clone()];
+    let mut keys = first.clone();
+    let parts = [Part::Ca, Part::ServiceAccount, Part::Encryption].into();
+    let mut rotation = Some(Rotation::begin(&mut keys, parts, Duration::ZERO).unwrap());
+    while let Some(open) = rotation {
+        stages.push(keys.clone());
+        rotation = open.advance(&mut keys);
+    }
+    let accepts = |judge: &Keys, holder: &Keys| {
+        let signed = Issuer::ALL.map(|issuer| {
+            let leaf = holder.issue(&Profile { issuer, ..profile(Usage::Client) }).unwrap();
+            verify(&judge.trust(issuer), &leaf.certificate, "").is_ok()
+        });
+        let (token, secret) = (&holder.service_account[0], &holder.encryption[0]);
+        [&signed[..], &[judge.service_account.contains(token), judge.encryption.contains(secret)]].concat()
+    };
+    assert_eq!(stages.len(), 4);
+    for pair in stages.windows(2) {
+        assert_eq!([accepts(&pair[0], &pair[1]), accepts(&pair[1], &pair[0])], [[true; 5]; 2]);
+    }
+    assert_eq!(accepts(&keys, &first), [false; 5]);
+    assert!(keys.descend_from(&first) && !keys.descend_from(&Keys::generate().unwrap()));
+}
+
+#[test]
+fn a_program_that_trusts_only_an_earlier_authority_still_accepts_servers() {
+    let mut keys = Keys::generate().unwrap();
+    let oldest = keys.trust(Issuer::Cluster);
+    for _ in 0..2 {
+        let mut rotation = Some(Rotation::begin(&mut keys, [Part::Ca].into(), Duration::ZERO).unwrap());
+        while let Some(open) = rotation {
+            rotation = open.advance(&mut keys);
+        }
+    }
+    let (server, newest) = (profile(Usage::Server), keys.trust(Issuer::Cluster));
+    let pair = keys.issue(&server).unwrap();
+    let on_node = Authority::among(&(oldest.clone() + &newest), keys.signer(Issuer::Cluster).key.clone()).unwrap();
+    let renewed = on_node.recertify(&server, &pair.key, &pair.certificate).unwrap();
+    for (trust, chain) in [(&oldest, &pair.certificate), (&oldest, &renewed), (&newest, &renewed)] {
+        verify(trust, chain, "-untrusted leaf -purpose sslserver").unwrap();
+    }
+}
+
+#[test]
+fn a_signing_request_matches_only_its_own_subject_and_names() {
+    let (keys, wanted) = (Keys::generate().unwrap(), profile(Usage::Server));
+    let key = keys.issue(&wanted).unwrap().key;
+    let request = SigningRequest::read(&SigningRequest::write(&wanted, &key).unwrap()).unwrap();
+    assert!(request.asks_for(&wanted));
+    assert!(!request.asks_for(&Profile { names: wanted.names[..2].into(), ..wanted.clone() }));
+    assert!(!request.asks_for(&Profile { common_name: "system:node:cp-2".into(), ..wanted.clone() }));
+    assert!(!request.asks_for(&Profile { group: None, ..wanted.clone() }));
+    assert!(skeg_pki::certifies(&request.sign(&keys, &wanted).unwrap(), &key).unwrap());
+    assert!(SigningRequest::read("nonsense").is_err());
+}
+
+#[test]
+fn a_user_is_in_every_group_and_is_found_inside_a_kubeconfig() {
+    let keys = Keys::generate().unwrap();
+    let trust = keys.trust(Issuer::Cluster);
+    let pair = keys.issue_user("zoë", &["a".into(), "b".into(), "c".into()], HOUR).unwrap();
+    verify(&trust, &pair.certificate, "-purpose sslclient").unwrap();
+    let found = certificates_in(&embedded_kubeconfig("x", "https://x", &trust, &pair).to_string());
+    let subjects: Vec<_> = found.iter().map(|certificate| certificate.subject.as_str()).collect();
+    assert_eq!(subjects, ["CN=kubernetes", "CN=zoë, O=a, O=b, O=c"]);
 }

@@ -44,6 +44,11 @@ impl Graph {
         self.0.partial = true;
     }
 
+    /// Whether nothing is to do, nothing stands in the way, and nothing is unknown.
+    pub fn is_at_rest(&self) -> bool {
+        self.0.steps.is_empty() && self.0.blockers.is_empty() && !self.0.partial
+    }
+
     pub fn finish(self) -> Plan {
         self.0
     }

@@ -34,5 +34,9 @@ pub fn plan(world: &World) -> Plan {
         let removed = removal::remove(world, &mut graph, &up);
         roll::roll(world, &mut graph, &up, removed);
     }
+    // A node that has missed one stage would be shut out by the next.
+    if world.rotating && world.api.is_some() && graph.is_at_rest() {
+        graph.on_cluster(Action::AdvanceRotation, None);
+    }
     graph.finish()
 }

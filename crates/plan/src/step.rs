@@ -104,6 +104,8 @@ pub enum Action {
     Snapshot,
     OpenRoll,
     CloseRoll,
+    /// Ends the stage of a rotation that every node has taken up.
+    AdvanceRotation,
     Hook {
         point: HookPoint,
     },
@@ -191,6 +193,7 @@ impl fmt::Display for Action {
             Self::Snapshot => "snapshot etcd",
             Self::OpenRoll => "begin the roll",
             Self::CloseRoll => "end the roll",
+            Self::AdvanceRotation => "end this stage of the rotation",
             Self::Drain => "drain",
             Self::Uncordon => "uncordon",
             Self::Reboot => "reboot",

@@ -21,6 +21,8 @@ pub struct World {
     pub api: Option<Api>,
     /// Whether a roll began and did not end.
     pub roll_open: bool,
+    /// Whether keys are being rotated. The services are wanted as the present stage has them.
+    pub rotating: bool,
     /// The hooks that the file has.
     pub hooks: BTreeSet<HookPoint>,
     /// What forbids a roll, such as a removed API that is still in use.

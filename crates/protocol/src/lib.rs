@@ -4,6 +4,7 @@ pub mod agent;
 mod artifact;
 mod body;
 pub mod calls;
+pub mod certificates;
 mod client;
 pub mod files;
 mod frame;

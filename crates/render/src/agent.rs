@@ -4,16 +4,17 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use skeg_protocol::agent::{Config, FORMAT, PodNetwork, Tunnel, VirtualIp};
+use skeg_protocol::certificates::{AGENT_STEM, AGENT_USER};
 use skeg_protocol::{Probe, Service, paths, ports, sha256};
 use skeg_spec::{Encapsulation, Role};
 
-use crate::builder::{Builder, Subject, pki};
+use crate::builder::{Builder, Subject};
 use crate::{Cluster, Member};
 
 pub(crate) fn agent(mut service: Builder) -> Result<Service> {
     let (cluster, member) = (service.cluster, service.target.member);
     let group = if member.role == Role::ControlPlane { "skeg:control-plane-agents" } else { "skeg:agents" };
-    let user = format!("skeg:agent:{}", member.name);
+    let user = format!("{AGENT_USER}{}", member.name);
     let peers = cluster.control_planes().filter(|other| other.name != member.name).map(Member::address);
     let virtual_ip = cluster.virtual_ip.filter(|_| member.role == Role::ControlPlane);
     let config = Config {
@@ -27,7 +28,7 @@ pub(crate) fn agent(mut service: Builder) -> Result<Service> {
             .control_planes()
             .map(|other| SocketAddr::new(other.address(), ports::API_SERVER))
             .collect(),
-        kubeconfig: service.kubeconfig("skeg-agent", &pki("skeg-agent"), Subject::user(&user, Some(group))),
+        kubeconfig: service.kubeconfig("skeg-agent", AGENT_STEM, Subject::user(&user, Some(group))),
         virtual_ip: virtual_ip.map(|address| VirtualIp { address, peers: peers.collect() }),
         network: PodNetwork {
             plugin: cluster.spec.network.plugin,

@@ -221,12 +221,7 @@ impl<'a> Builder<'a> {
 }
 
 fn authority_stem(issuer: Issuer) -> String {
-    let name = match issuer {
-        Issuer::Cluster => "ca",
-        Issuer::Etcd => "etcd/ca",
-        Issuer::FrontProxy => "front-proxy-ca",
-    };
-    pki(name)
+    pki(issuer.stem())
 }
 
 pub(crate) fn pki(name: &str) -> String {

@@ -145,8 +145,10 @@ pub enum Command {
         #[arg(long, value_name = "AGE_KEY")]
         drop: Option<String>,
     },
-    /// Print admin credentials
-    Kubeconfig { name: String },
+    /// Print admin credentials, or short-lived ones for a user
+    Kubeconfig(crate::certificates::Kubeconfig),
+    /// List every certificate, renew them, or rotate the cluster's keys
+    Certs(crate::certificates::Certs),
     /// Run the cluster's own version of kubectl against it
     Kubectl {
         name: String,

@@ -1,14 +1,11 @@
 //! `backup`, `backups` and `restore`.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use skeg_engine::{BackupFile, BadInput, Engine, Manifest, RestoreFrom};
-use skeg_protocol::Connection;
-use tokio::io::BufReader;
 
 use crate::arguments::{File, Output, Waivers};
 use crate::show;
@@ -95,17 +92,11 @@ impl Restore {
     }
 }
 
-/// `skeg node back-up`, which the agent runs: it reaches its own node as the engine reaches any other.
+/// `skeg node back-up`, which the agent runs.
 pub fn on_schedule() -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let mut serve = tokio::process::Command::new(std::env::current_exe()?);
-        let mut node = serve.args(["node", "serve"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (answers, calls) = node.stdout.take().zip(node.stdin.take()).context("the node has no pipes")?;
-        let written = skeg_engine::back_up_if_due(Connection::open(BufReader::new(answers), calls, ()).await?).await;
-        node.kill().await?;
-        written?.inspect(|written| eprintln!("backed up to {}", written.location));
-        Ok(())
-    })
+    let written = crate::internal::on_own_node(skeg_engine::back_up_if_due)?;
+    written.inspect(|written| eprintln!("backed up to {}", written.location));
+    Ok(())
 }
 
 fn describe(Manifest { cluster, created, version, snapshot_bytes, .. }: &Manifest) -> String {

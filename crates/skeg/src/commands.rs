@@ -89,7 +89,8 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             let keys = engine.await?.recipients(&name, drop.as_deref()).await?;
             show::data(output, &keys, |keys| keys.iter().map(|key| format!("{key}\n")).collect())?;
         }
-        Command::Kubeconfig { name } => show::document(output, &engine.await?.kubeconfig(&name).await?)?,
+        Command::Kubeconfig(kubeconfig) => kubeconfig.run(&engine.await?, output).await?,
+        Command::Certs(certs) => certs.run(&engine.await?, output).await?,
         Command::Kubectl { name, arguments } => {
             return Err(engine.await?.kubectl(&name).await?.args(arguments).exec().into());
         }

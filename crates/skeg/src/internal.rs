@@ -1,10 +1,14 @@
 //! Commands that skeg runs on nodes and as root. Some must start before any thread exists.
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, Result};
+use skeg_protocol::Connection;
+use tokio::io::BufReader;
 
 /// Runs an internal command, if `arguments` name one.
 pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
-    let outcome: anyhow::Result<()> = match arguments {
+    let outcome: Result<()> = match arguments {
         ["node", "protocol"] => {
             println!("{}", skeg_protocol::GREETING);
             Ok(())
@@ -21,6 +25,9 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         ["node", "supervise"] => skeg_node::supervise(),
         #[cfg(target_os = "linux")]
         ["node", "await", component] => skeg_node::await_needs(component),
+        #[cfg(target_os = "linux")]
+        ["node", "renew"] => skeg_node::renew_certificates(),
+        ["node", "sign"] => crate::certificates::sign_requests(),
         ["node", "back-up"] => crate::backups::on_schedule(),
         _ => return None,
     };
@@ -31,4 +38,16 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         },
         |()| ExitCode::SUCCESS,
     ))
+}
+
+/// Runs a job of the agent's, which reaches its own node as the engine reaches any other.
+pub fn on_own_node<T>(job: impl AsyncFnOnce(Connection) -> Result<T>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut serve = tokio::process::Command::new(std::env::current_exe()?);
+        let mut node = serve.args(["node", "serve"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (answers, calls) = node.stdout.take().zip(node.stdin.take()).context("the node has no pipes")?;
+        let outcome = job(Connection::open(BufReader::new(answers), calls, ()).await?).await;
+        node.kill().await?;
+        outcome
+    })
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod backups;
+mod certificates;
 mod chart;
 mod commands;
 mod doctor;

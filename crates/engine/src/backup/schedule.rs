@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use skeg_protocol::Connection;
-use skeg_protocol::calls::{ReadRecord, StreamEtcd};
+use skeg_protocol::calls::StreamEtcd;
 use skeg_spec::Component;
 
 use super::archive::Contents;
@@ -20,8 +20,7 @@ pub(crate) fn scheduled_stem(record: &Record) -> String {
 
 /// Older backups go only after a new one has been read back.
 pub async fn back_up_if_due(node: Connection) -> Result<Option<Written>> {
-    let copy = node.call(ReadRecord).await?.context("no backup was taken: this node has no copy of the record")?;
-    let record = Record::parse(serde_json::from_str(copy.expose())?)?;
+    let record = Record::copy_on(&node).await.context("no backup was taken")?;
     let is_settled = record.founded && record.restoring.is_none();
     let Some(schedule) = record.spec().backups.clone().filter(|_| is_settled) else { return Ok(None) };
     let stem = scheduled_stem(&record);

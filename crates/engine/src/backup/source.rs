@@ -70,7 +70,7 @@ impl Archive {
     /// Makes `record` able to read this backup's Secrets. Authorities that were retired since stay retired.
     pub fn lend_keys(&self, record: &mut Record) -> Result<()> {
         let theirs = &self.contents.record;
-        if theirs.id != record.id && !theirs.keys.cluster.iter().any(|key| record.keys.cluster.contains(key)) {
+        if theirs.id != record.id && !record.keys.descend_from(&theirs.keys) {
             let name = record.name();
             refuse!(
                 "{} is a backup of another cluster than the `{name}` that exists now; \

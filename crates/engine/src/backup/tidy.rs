@@ -11,6 +11,7 @@ use skeg_plan::Action;
 use skeg_spec::Component;
 
 use super::restore::Progress;
+use crate::certificates::forget_retired_authorities;
 use crate::node_object::{self, Metadata, NODES};
 use crate::retry;
 use crate::run::Run;
@@ -48,8 +49,10 @@ impl Run<'_> {
             return Ok(());
         }
         let api = survey.control_plane.api();
-        let tidy =
-            || async { tokio::try_join!(api_server_leases(survey), leases(&api), nodes(&api, survey), dns(&api)) };
+        let authorities = || forget_retired_authorities(&api, &survey.record.keys);
+        let tidy = || async {
+            tokio::try_join!(api_server_leases(survey), leases(&api), nodes(&api, survey), dns(&api), authorities())
+        };
         // A new API server answers a moment before it admits every write.
         let tidying = retry(self.engine.options.timeout, Duration::from_millis(100), tidy);
         self.engine.step(None, "clear stale Nodes and leases", tidying).await?;

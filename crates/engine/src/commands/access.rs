@@ -18,29 +18,23 @@ use crate::record::Record;
 use crate::run::{Opening, Subject};
 use crate::{BadInput, Engine, gather};
 
-const ADMIN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(super) const ADMIN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub(super) fn context_name(record: &Record) -> String {
+pub(crate) fn context_name(record: &Record) -> String {
     format!("skeg-{}", record.name())
 }
 
-fn admin_kubeconfig(record: &Record) -> Result<Value> {
+pub(super) fn admin_kubeconfig(record: &Record, lifetime: Duration) -> Result<Value> {
     let (common_name, group) = ("skeg-admin".into(), Some(ADMIN_GROUP.into()));
-    let profile = Profile {
-        issuer: Issuer::Cluster,
-        common_name,
-        group,
-        names: Vec::new(),
-        usage: Usage::Client,
-        lifetime: ADMIN_LIFETIME,
-    };
+    let profile =
+        Profile { issuer: Issuer::Cluster, common_name, group, names: Vec::new(), usage: Usage::Client, lifetime };
     let trust = record.keys.trust(Issuer::Cluster);
     Ok(skeg_pki::embedded_kubeconfig(&context_name(record), &record.endpoint()?, &trust, &record.keys.issue(&profile)?))
 }
 
 /// Puts the cluster's context into the user's kubeconfig, and returns its name and file. One that works is left.
 pub(crate) async fn merge_kubeconfig(record: &Record) -> Result<(String, PathBuf)> {
-    let (name, fresh) = (context_name(record), admin_kubeconfig(record)?);
+    let (name, fresh) = (context_name(record), admin_kubeconfig(record, ADMIN_LIFETIME)?);
     let still_works = |present: &Value| {
         let same = |pointer| present.pointer(pointer) == fresh.pointer(pointer);
         let certificate = present["users"][0]["user"]["client-certificate-data"]
@@ -63,10 +57,6 @@ fn chosen<'a>(record: &'a Record, node: Option<&str>) -> Result<&'a Member> {
 }
 
 impl Engine {
-    pub async fn kubeconfig(&self, name: &str) -> Result<Value> {
-        admin_kubeconfig(&self.record(name).await?)
-    }
-
     pub async fn history(&self, name: &str) -> Result<Vec<skeg_state::Entry>> {
         let entries = if skeg_state::is_name(name) { self.store.history(name).await? } else { Vec::new() };
         if entries.is_empty() {

@@ -43,6 +43,7 @@ impl Executor<'_> {
             Action::RemoveMember { id } => self.remove_member(id, None).await,
             Action::ApplyObjects { phase } => self.apply_objects(phase).await,
             Action::ApplyAddons { phase } => self.run.apply_addons(self.survey, phase).await,
+            Action::AdvanceRotation => Box::pin(self.run.advance_rotation(self.survey)).await,
             Action::Rehearse => self.rehearse().await,
             Action::Snapshot => self.snapshot().await,
             Action::Hook { point } => self.run_hooks_here(point).await,

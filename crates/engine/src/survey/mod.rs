@@ -31,8 +31,6 @@ use enrol::Roster;
 
 /// How long a service may take to get healthy before it counts as failing, in milliseconds.
 const STARTING: i64 = 60_000;
-/// Agents renew sooner, so a certificate this far through its life, in percent, shows that renewal has failed.
-const CERTIFICATE_DUE: i64 = 90;
 
 /// One look at a whole cluster.
 pub(crate) struct Survey {
@@ -154,6 +152,7 @@ impl Survey {
             proposal.notes.clear();
         }
         proposal.notes.extend(addons.notes);
+        proposal.notes.extend(self.record.rotation.iter().map(ToString::to_string));
         Ok(proposal)
     }
 
@@ -255,6 +254,7 @@ impl Survey {
             etcd: self.view.etcd.clone(),
             api: objects,
             roll_open: record.roll_open,
+            rotating: record.rotation.is_some() && record.restoring.is_none(),
             hooks: points.into_iter().filter(|point| !hooks_at(&spec.hooks, *point).is_empty()).collect(),
             obstacles: Vec::new(),
             addons: BTreeSet::new(),
@@ -313,9 +313,10 @@ impl Survey {
                 host.staged.insert(component);
             }
             let Some(state) = observation.services.get(&component) else { continue };
-            let now = observation.facts.clock / 1000;
-            let current = state.fingerprint == Some(self.record.renderer().service(target, component)?.fingerprint())
-                && state.certificates.values().all(|certificate| now < certificate.aged(CERTIFICATE_DUE));
+            let service = self.record.renderer().service(target, component)?;
+            let current = state.fingerprint == Some(service.fingerprint())
+                && self.record.accepts_certificates(&service, state, observation.facts.clock / 1000)
+                && !self.keeps_old_tokens(seen, component);
             let is_mute = match component {
                 Component::Etcd => self.view.etcd.is_none(),
                 Component::ApiServer => self.view.nodes.is_none(),

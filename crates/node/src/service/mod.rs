@@ -31,7 +31,7 @@ pub async fn converge(call: calls::Converge, manager: Manager) -> Result<()> {
     let component = service.component;
     let form = Form { installed: Installed { format: NODE_FORMAT, service, fingerprint, settled: false }, key_pairs };
     install::check(&form, &first_start, manager).with_context(|| format!("cannot install {component}"))?;
-    let _turn = take_turn(component).await;
+    let _turns = (take_turn(component).await, crate::certificates::hold_off_renewal().await?);
     let Err(failure) = put_into_effect(form, &first_start, wait, manager).await else { return Ok(()) };
 
     let log = manager.log_end(component).await;
@@ -84,6 +84,11 @@ async fn restart(service: &Service, manager: Manager) -> Result<()> {
         _ = probe::await_needs(&service.needs).await;
     }
     manager.order(Order::Restart, service.component).await
+}
+
+pub async fn restart_as_installed(component: Component, wait: Wait, manager: Manager) -> Result<()> {
+    let service = store::require(component)?.service;
+    await_health(&service, wait, manager, restart(&service, manager)).await
 }
 
 /// A file outlives the process and the form that it was written for, and must not vouch for the next.

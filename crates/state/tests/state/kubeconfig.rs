@@ -15,7 +15,7 @@ pub const NAME: &str = "skeg-prod";
 
 /// A kubeconfig under a new CA, and that CA's certificate.
 pub fn generate(name: &str) -> (Value, String) {
-    let Authority { certificate, key } = Authority::generate("kubernetes").unwrap();
+    let Authority { certificate, key, .. } = Authority::generate("kubernetes").unwrap();
     let pair = KeyPair { certificate: certificate.clone(), key };
     (embedded_kubeconfig(name, "https://[fd00::1]:6443", &certificate, &pair), certificate)
 }

@@ -124,6 +124,7 @@ impl Simulation {
                 late_objects_differ: self.objects.late != Some(stage.nodes.minor),
             }),
             roll_open: record.roll_open,
+            rotating: false,
             hooks: if record.file.hooks { hooks.into() } else { BTreeSet::new() },
             obstacles: Vec::new(),
             addons: addons.collect(),
