@@ -213,6 +213,9 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Make and destroy OpenShift clusters through a HyperShift operator
+    #[command(subcommand)]
+    Hypershift(Box<skeg_hypershift::Command>),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }

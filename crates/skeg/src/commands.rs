@@ -22,7 +22,7 @@ pub async fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
 }
 
 async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) -> Result<ExitCode> {
-    let (output, engine) = (global.output, open_engine(global, command.waivers(), terminal));
+    let (output, engine) = (global.output, open_engine(global, command.waivers(), terminal.clone()));
     match command {
         Command::Init { name, provider } => {
             Cluster::named(&name).check()?;
@@ -118,6 +118,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Backup(backup) => backup.run(&engine.await?, output).await?,
         Command::Backups(inspect) => inspect.run(output).await?,
         Command::Restore(restore) => restore.run(&engine.await?, output).await?,
+        Command::Hypershift(command) => crate::hypershift::run(*command, &terminal, output).await?,
         Command::Delete { name, file, force } => {
             let (clusters, engine) = (file.as_deref().map(load).transpose()?, engine.await?);
             for subject in clusters.iter().flatten().map(Subject::File).chain(name.as_deref().map(Subject::Name)) {

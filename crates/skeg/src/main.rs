@@ -6,6 +6,7 @@ mod certificates;
 mod chart;
 mod commands;
 mod doctor;
+mod hypershift;
 mod internal;
 mod show;
 mod terminal;

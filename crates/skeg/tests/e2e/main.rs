@@ -6,6 +6,7 @@ mod backups;
 mod cli;
 mod doctor;
 mod hosts;
+mod hypershift;
 pub mod lab;
 mod lab_hosts;
 mod local;

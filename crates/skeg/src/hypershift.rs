@@ -1,0 +1,27 @@
+//! Connects the HyperShift commands to the terminal.
+
+use anyhow::Result;
+use skeg_engine::{BadInput, Event, Ui};
+use skeg_hypershift::{Command, User};
+
+use crate::arguments::Output;
+use crate::show;
+use crate::terminal::Terminal;
+
+impl User for Terminal {
+    fn tell(&self, line: &str) {
+        self.event(Event::Notice(line.into()));
+    }
+
+    fn confirm(&self, question: &str) -> Result<()> {
+        Ui::confirm(self, question)
+    }
+}
+
+pub async fn run(command: Command, terminal: &Terminal, output: Output) -> Result<()> {
+    match command.run(terminal).await {
+        Ok(printed) => show::data(output, &printed.json, |_| printed.text),
+        Err(error) if error.is::<skeg_hypershift::BadInput>() => Err(BadInput(format!("{error:#}")).into()),
+        Err(error) => Err(error),
+    }
+}
