@@ -57,7 +57,8 @@ fn reports(node: &Node, host: &Observation, plugin: Plugin) -> Result<(), String
     let kubelet = host.services.get(&Component::Kubelet).map(|state| state.version);
     node.readiness_with(plugin)?;
     let is_fresh = node.status.node_info.boot_id == host.facts.boot_id && node.kubelet_version() == kubelet;
-    is_fresh.then_some(()).ok_or_else(|| "its kubelet has not reported since it started".into())
+    let said = &node.status.node_info.kubelet_version;
+    is_fresh.then_some(()).ok_or_else(|| format!("its kubelet has not reported since it started; the Node says {said}"))
 }
 
 pub(crate) async fn await_ready(

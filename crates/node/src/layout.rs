@@ -32,6 +32,11 @@ pub fn first_start(component: Component) -> PathBuf {
     format!("{RUNTIME}/{component}.first-start").into()
 }
 
+/// Exists from the removal of a service's unit until the next boot.
+pub fn removed(component: Component) -> PathBuf {
+    format!("{RUNTIME}/{component}.removed").into()
+}
+
 /// Exists while the supervisor must not start the service at boot.
 pub fn halted(component: Component) -> PathBuf {
     format!("/etc/skeg/halted/{component}").into()

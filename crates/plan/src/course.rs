@@ -48,7 +48,7 @@ pub fn course(running: &Versions, target: Version, trial: bool) -> Result<Course
 }
 
 /// etcd has a path of its own. Before 3.5.26, members that were removed can come back in 3.6.
-pub(crate) fn check_etcd_path(from: Version, to: Version) -> Result<(), Blocker> {
+pub fn check_etcd_path(from: Version, to: Version) -> Result<(), Blocker> {
     let next_minor = to.minor == from.minor + 1 && (from.minor != 5 || from.patch >= 26);
     if from.major == to.major && (from.minor == to.minor || next_minor) {
         Ok(())

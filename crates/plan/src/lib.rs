@@ -14,7 +14,7 @@ mod step;
 mod world;
 
 pub use blocker::Blocker;
-pub use course::{Course, Versions, course};
+pub use course::{Course, Versions, check_etcd_path, course};
 pub use quorum::Guard;
 pub use skeg_spec::Phase;
 pub use step::{Action, Change, Disturbance, HookPoint, Plan, Step, StepId};

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 /// The node's first line. Its number is the protocol's version.
 pub const GREETING: &str = "skeg-node-protocol 1";
 pub(crate) const CHUNK: usize = 256 << 10;
+pub(crate) const PIPE_SIZE: usize = 1 << 20;
 const LARGEST_PAYLOAD: u32 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +61,12 @@ impl Frame {
         input.read_exact(&mut payload).await?;
         Ok(Self::new(call, kind, payload))
     }
+}
+
+/// With a pipe of the usual size, an upload spends more time switching between processes than copying.
+pub fn widen_pipe(_pipe: impl std::os::fd::AsFd) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(_pipe, PIPE_SIZE);
 }
 
 /// A short queue, so that a large body neither fills memory nor holds up small calls.

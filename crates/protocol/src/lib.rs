@@ -17,7 +17,7 @@ mod service;
 pub use artifact::*;
 pub use body::Body;
 pub use client::{Connection, Disconnected};
-pub use frame::GREETING;
+pub use frame::{GREETING, widen_pipe};
 pub use observation::*;
 pub use server::{Exchange, Router};
 pub use service::*;

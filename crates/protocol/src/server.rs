@@ -70,7 +70,7 @@ impl<S: Clone + Send + 'static> Router<S> {
         let (frames, queued) = frame::queue();
         tokio::select! {
             _ = frame::write_all(queued, output) => {}
-            () = self.dispatch(BufReader::new(input), frames) => {}
+            () = self.dispatch(BufReader::with_capacity(frame::PIPE_SIZE, input), frames) => {}
         }
         Ok(())
     }

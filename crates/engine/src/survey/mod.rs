@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use skeg_plan::{Blocker, Health, HookPoint, Host, Level, Machine, Reboot, Registration, Versions, World};
-use skeg_protocol::{Observation, ServiceState};
+use skeg_protocol::{Observation, ProgramName, ServiceState};
 use skeg_providers::Power;
 use skeg_render::Member;
 use skeg_spec::{Arch, Component, Hook, Hooks};
@@ -173,7 +173,20 @@ impl Survey {
         let running: Vec<_> = versions.api_servers.iter().map(|level| level.version).collect();
         let arches: BTreeSet<_> = self.record.members.iter().filter_map(|member| self.arch(member)).collect();
         self.stage = run.engine.stage(&mut self.record, &course, &running, &arches, fetch).await?;
+        self.refusal = self.etcd_dead_end();
         Ok(())
+    }
+
+    /// The planner judges etcd's step in this round. This looks at those of the minors that follow.
+    fn etcd_dead_end(&self) -> Option<Blocker> {
+        let etcd_in = |minor: &u32| {
+            let releases = self.record.releases.iter().filter(|release| release.kubernetes.minor == *minor);
+            releases.filter_map(|release| Some(release.programs.get(&ProgramName::Etcd)?.version)).max()
+        };
+        let path: Vec<_> =
+            [self.stage.nodes.minor].iter().chain(&self.stage.later_minors).filter_map(etcd_in).collect();
+        let is_ours = self.record.spec().control_plane.external_etcd.is_none();
+        path.windows(2).find_map(|step| skeg_plan::check_etcd_path(step[0], step[1]).err()).filter(|_| is_ours)
     }
 
     fn versions(&self) -> Versions {

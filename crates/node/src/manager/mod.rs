@@ -79,7 +79,15 @@ impl Manager {
 
     /// Whether the manager may have read an earlier description of the service.
     pub fn may_know(self, component: Component) -> bool {
-        self == Self::Systemd && unit::exists_anywhere(component)
+        self == Self::Systemd && (unit::exists_anywhere(component) || disk::exists(layout::removed(component)))
+    }
+
+    /// systemd remembers a unit whose file is gone, and would start that instead of the next one of its name.
+    pub fn note_removal(self, component: Component) -> Result<()> {
+        match self {
+            Self::Systemd => disk::put(&[(layout::removed(component), Entry::public(""))]),
+            Self::Supervisor => Ok(()),
+        }
     }
 
     pub fn starts_at_boot(self, component: Component) -> bool {

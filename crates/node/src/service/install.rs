@@ -81,6 +81,7 @@ pub fn settle(installed: &Installed, manager: Manager) -> Result<()> {
 
 /// Removes every trace of a service that has stopped.
 pub fn uninstall(component: Component, manager: Manager) -> Result<()> {
+    manager.note_removal(component)?;
     let released = release(component, listed(&store::forms(component)?, manager), manager)?;
     disk::remove(layout::first_start(component))?;
     disk::remove(layout::halted(component))?;

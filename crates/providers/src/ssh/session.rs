@@ -42,6 +42,7 @@ impl Session {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().context("cannot run `ssh`")?;
         let input = child.stdin.take().expect("it is piped");
+        skeg_protocol::widen_pipe(&input);
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
         let complaints = Complaints::collect(child.stderr.take().expect("it is piped"));
         Ok(Self { child, input, output, complaints })

@@ -35,7 +35,10 @@ fn assert_secrets(cluster: &Cluster, names: &str) {
 }
 
 fn deploy(cluster: &Cluster) {
-    cluster.kubectl(&format!("create deployment app --image {BUSYBOX} -- sleep 86400")).ok();
+    cluster
+        .kubectl(&format!("create deployment app --image {BUSYBOX} -- sh -c"))
+        .arg("trap exit TERM; sleep 86400 & wait")
+        .ok();
     await_app(cluster);
 }
 
@@ -190,7 +193,7 @@ fn a_restore_in_place_survives_kills_and_whatever_fails_changes_nothing() {
 }
 
 #[test]
-#[ignore = "takes minutes, and has not passed: the restore stalls in its final check"]
+#[ignore = "takes a minute"]
 fn a_restore_goes_back_a_minor_and_removes_the_nodes_that_left_the_file() {
     lab::run(Hosts::count(2), |lab| {
         let (mut cluster, recipient) = (lab.ssh_cluster("prod", &[1], &[]), new_key(lab, "backup.key"));

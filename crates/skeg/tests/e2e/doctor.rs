@@ -6,7 +6,7 @@ use crate::lab::{self, Command, Hosts, Lab, eventually};
 use crate::local::secrecy;
 use crate::rolls::watchers;
 
-const MARKERS: [&str; 4] = ["flag-marker-4f1c", "env-marker-77ab", "file-marker-90de", "object-marker-c3e5"];
+const MARKERS: [&str; 4] = ["url-marker-4f1c", "env-marker-77ab", "file-marker-90de", "object-marker-c3e5"];
 const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; export ETCDCTL_CACERT=ca.crt ETCDCTL_COMMAND_TIMEOUT=60s \
     ETCDCTL_CERT=healthcheck-client.crt ETCDCTL_KEY=healthcheck-client.key";
 
@@ -42,10 +42,8 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
         let mut cluster = lab.local_cluster("ill", 1, 1);
         cluster
             .set("backups", json!({"recipients": [recipient], "every": "10s", "keep": 1}))
-            .set(
-                "components.etcd.flags",
-                json!({"quota-backend-bytes": "16000000", "initial-cluster-token": MARKERS[0]}),
-            )
+            .set("components.etcd.flags", json!({"quota-backend-bytes": "16000000"}))
+            .set("proxy.https", format!("http://me:{}@10.77.0.1:3128", MARKERS[0]))
             .set("components.etcd.env.ETCD_UNKNOWN", MARKERS[1])
             .set("components.apiServer.files", json!([{"path": "/etc/note", "from": lab.write("note", MARKERS[2])}]));
         cluster.apply().ok();

@@ -92,7 +92,13 @@ fn six_hosts_upgrade_without_a_failed_request() {
 
         let [reader, writer] = watchers::api_clients(lab, "roll");
         let (service, skew) = (watchers::service_client(Arc::new(node_ports(lab).into())), watchers::skew());
+        let connected = watchers::connected_writer(lab, "roll");
         cluster.apply().ok();
+        // Each server refuses, unprocessed, what crosses its notice to move on.
+        let crossed = connected.finish("writes on a kept connection").failures;
+        let is_refusal =
+            |why: &str| why.contains("apiserver is shutting down") || why.contains("not a result of an error");
+        assert!(crossed.len() <= 3 && crossed.iter().all(|(_, why)| is_refusal(why)));
         let reports = [(reader, "reads"), (writer, "writes"), (service, "Service requests"), (skew, "skew checks")];
         assert!(reports.map(|(watcher, what)| watcher.finish(what).failures.is_empty()) == [true; 4]);
 

@@ -67,28 +67,41 @@ fn client() -> reqwest::ClientBuilder {
 }
 
 async fn succeed(request: reqwest::RequestBuilder) -> anyhow::Result<()> {
-    request.send().await?.error_for_status()?.bytes().await?;
+    let response = request.send().await?;
+    let (status, body) = (response.status(), response.text().await?);
+    anyhow::ensure!(status.is_success(), "{status}: {body:.300}");
     Ok(())
 }
 
-/// A reader that connects anew every time, and a writer that keeps its connection.
+/// A reader and a writer that connect anew every time.
 pub fn api_clients(lab: &Lab, cluster: &str) -> [Watcher; 2] {
+    let (builder, namespace) = api(lab, cluster);
+    let client = builder.pool_max_idle_per_host(0).build().unwrap();
+    let writer = writer(client.clone(), &namespace);
+    [Watcher::start(move |_| succeed(client.get(&namespace))), writer]
+}
+
+/// A writer on one HTTP/2 connection, for as long as the server lets it stay.
+pub fn connected_writer(lab: &Lab, cluster: &str) -> Watcher {
+    let (builder, namespace) = api(lab, cluster);
+    writer(builder.build().unwrap(), &namespace)
+}
+
+fn writer(client: reqwest::Client, namespace: &str) -> Watcher {
+    let (url, object) = (format!("{namespace}/configmaps"), json!({"metadata": {"generateName": "written-"}}));
+    Watcher::start(move |_| succeed(client.post(&url).json(&object)))
+}
+
+/// A client with admin credentials, and the URL of the default namespace.
+fn api(lab: &Lab, cluster: &str) -> (reqwest::ClientBuilder, String) {
     let config: Value = serde_json::from_str(&lab.skeg("kubeconfig -o json").arg(cluster).quiet().ok()).unwrap();
     let pem = |pointer| BASE64_STANDARD.decode(config.pointer(pointer).unwrap().as_str().unwrap()).unwrap();
     let identity = [pem("/users/0/user/client-certificate-data"), pem("/users/0/user/client-key-data")].concat();
     let authority =
         reqwest::Certificate::from_pem_bundle(&pem("/clusters/0/cluster/certificate-authority-data")).unwrap();
-    let secure =
-        || client().tls_certs_only(authority.clone()).identity(reqwest::Identity::from_pem(&identity).unwrap());
-    let (reader, writer) = (secure().pool_max_idle_per_host(0).build().unwrap(), secure().build().unwrap());
-    let namespace =
-        format!("{}/api/v1/namespaces/default", config["clusters"][0]["cluster"]["server"].as_str().unwrap());
-    let read = namespace.clone();
-    let write = move |number: usize| {
-        let object = json!({"metadata": {"name": format!("written-{number}")}});
-        succeed(writer.post(format!("{namespace}/configmaps")).json(&object))
-    };
-    [Watcher::start(move |_| succeed(reader.get(&read))), Watcher::start(write)]
+    let server = config["clusters"][0]["cluster"]["server"].as_str().unwrap();
+    let builder = client().tls_certs_only(authority).identity(reqwest::Identity::from_pem(&identity).unwrap());
+    (builder, format!("{server}/api/v1/namespaces/default"))
 }
 
 /// Asks for a page at each of `targets` in turn, as a load balancer would.
