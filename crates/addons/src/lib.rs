@@ -1,8 +1,8 @@
 //! Renders a cluster file's add-ons into objects. Nothing here reaches a cluster.
 //!
 //! [`Renderer::inputs`] puts all that the add-ons need into the cache, and lists those files and the images that
-//! their objects name. To render with no other source, give each file to `Artifacts::keep_file` and set
-//! [`Renderer::carried`] to [`Inputs::digests`]: the add-ons' own manifests, folders and charts may then be absent.
+//! their objects name. With a bundle of those files as the origin nothing is downloaded, and the add-ons' own
+//! manifests, folders and charts may be absent.
 
 mod catalogue;
 mod chart;
@@ -35,8 +35,6 @@ pub struct Renderer<'a> {
     pub kubernetes: Version,
     /// The versions of catalogue entries that the cluster already has, by name.
     pub versions: &'a BTreeMap<String, String>,
-    /// Files in the cache that stand in for downloads, and for local sources that are absent.
-    pub carried: &'a BTreeMap<String, String>,
     /// Whether to download again what no digest pins.
     pub refresh: bool,
 }
@@ -65,16 +63,10 @@ enum Content {
 /// All that a cluster's add-ons need.
 #[derive(Debug, Default)]
 pub struct Inputs {
-    /// Charts, manifests and this machine's `helm`, by name. Files of values are not among them.
+    /// Charts, manifests and this machine's `helm` and `kustomize`, by name. Files of values are not among them.
     pub files: BTreeMap<String, CachedFile>,
     /// Those of their containers. An operator may start others.
     pub images: BTreeSet<String>,
-}
-
-impl Inputs {
-    pub fn digests(&self) -> BTreeMap<String, String> {
-        self.files.iter().map(|(name, file)| (name.clone(), file.digest.clone())).collect()
-    }
 }
 
 impl Renderer<'_> {
@@ -122,6 +114,8 @@ impl Renderer<'_> {
             network: Some(self.spec.network.clone()).filter(|network| network.plugin.addon() == Some(&addon.name)),
             patches: [&entry.addon.patches[..], &addon.patches].concat(),
             images: [entry.addon.images.clone(), addon.images.clone()],
+            repository: self.origin.registries.repository.clone(),
+            bundled: self.origin.bundle.iter().flat_map(|bundle| bundle.contents.image_names()).cloned().collect(),
         };
         let (content, fingerprint) = match &source.chart {
             None => (Content::Objects(sources.objects(source).await?), None),

@@ -35,13 +35,13 @@ impl<'a> Sources<'a> {
         file
     }
 
+    /// The bundle's file of that name. Where there is a bundle, it must have one.
     async fn carried(&self, name: &str) -> Result<Option<CachedFile>> {
-        let Some(digest) = self.renderer.carried.get(name) else { return Ok(None) };
-        let file = self.renderer.artifacts.file(digest).await.with_context(|| format!("{name} has left the cache"))?;
-        Ok(Some(self.note(name.into(), file)))
+        let Some(bundle) = &self.renderer.origin.bundle else { return Ok(None) };
+        Ok(Some(self.note(name.into(), self.renderer.artifacts.bundled(bundle, bundle.file(name)?).await?)))
     }
 
-    /// The carried file of that name, or else what `get` gives.
+    /// What `get` gives, unless there is a bundle.
     async fn remote(&self, name: String, get: impl Future<Output = Result<CachedFile>>) -> Result<CachedFile> {
         match self.carried(&name).await? {
             Some(file) => Ok(file),
@@ -49,9 +49,13 @@ impl<'a> Sources<'a> {
         }
     }
 
-    pub async fn helm(&self) -> Result<PathBuf> {
+    async fn tool(&self, tool: Tool) -> Result<PathBuf> {
         let Renderer { artifacts, origin, .. } = self.renderer;
-        Ok(self.remote(Tool::Helm.to_string(), artifacts.tool(origin, Tool::Helm)).await?.path)
+        Ok(self.remote(tool.to_string(), artifacts.tool(origin, tool)).await?.path)
+    }
+
+    pub async fn helm(&self) -> Result<PathBuf> {
+        self.tool(Tool::Helm).await
     }
 
     /// The mirror stands in for the sites of the catalogue, whose entries alone have a version and a source.
@@ -72,7 +76,7 @@ impl<'a> Sources<'a> {
 
     /// A kustomization may refer to anything, so it is its result that is carried.
     async fn local(&self, addon: &Addon) -> Result<Vec<Value>> {
-        let (Renderer { artifacts, origin, .. }, name) = (self.renderer, format!("the objects of {}", addon.name));
+        let (artifacts, name) = (self.renderer.artifacts, format!("the objects of {}", addon.name));
         let paths = || addon.manifests.iter().chain(&addon.kustomize);
         if paths().any(|path| !path.exists())
             && let Some(file) = self.carried(&name).await?
@@ -87,7 +91,7 @@ impl<'a> Sources<'a> {
             objects.extend(found);
         }
         if let Some(folder) = &addon.kustomize {
-            let mut command = Command::new(artifacts.tool(origin, Tool::Kustomize).await?.path);
+            let mut command = Command::new(self.tool(Tool::Kustomize).await?);
             let built = chart::run("kustomize build", command.arg("build").arg(folder), String::new()).await?;
             objects = documents::objects(&built).context("what kustomize builds")?;
         }

@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
+use std::sync::mpsc;
 
 use anyhow::{Context, Result};
 use ring::digest::{Context as Hasher, SHA256};
 
 /// Large enough that system calls cost little next to the work on the bytes.
 pub const BUFFER: usize = 256 * 1024;
+const CHUNKS_IN_FLIGHT: usize = 4;
 
 /// Hashes whatever is read or written through it.
 pub struct Hashing<T> {
@@ -46,10 +48,48 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
-pub fn of_file(path: &Path) -> Result<String> {
+pub fn of_stream(stream: impl Read) -> io::Result<String> {
     let mut sink = Hashing::new(io::sink());
-    File::open(path)
-        .and_then(|file| io::copy(&mut BufReader::with_capacity(BUFFER, file), &mut sink))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    io::copy(&mut BufReader::with_capacity(BUFFER, stream), &mut sink)?;
     Ok(sink.finish().0)
+}
+
+pub fn of_file(path: &Path) -> Result<String> {
+    File::open(path).and_then(of_stream).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Hashes, on a thread of its own, the chunks that `fill` makes until it leaves one empty.
+pub fn of_chunks(mut fill: impl FnMut(&mut Vec<u8>) -> Result<()>) -> Result<String> {
+    std::thread::scope(|scope| {
+        let (full, to_hash) = mpsc::channel::<Vec<u8>>();
+        let (emptied, empty) = mpsc::channel();
+        (0..CHUNKS_IN_FLIGHT).try_for_each(|_| emptied.send(Vec::with_capacity(4 * BUFFER)))?;
+        let hashing = scope.spawn(move || {
+            let mut hasher = Hasher::new(&SHA256);
+            for mut chunk in to_hash {
+                hasher.update(&chunk);
+                chunk.clear();
+                _ = emptied.send(chunk);
+            }
+            hex::encode(hasher.finish())
+        });
+        for mut chunk in empty {
+            fill(&mut chunk)?;
+            if chunk.is_empty() {
+                break;
+            }
+            full.send(chunk)?;
+        }
+        drop(full);
+        Ok(hashing.join().expect("hashing does not panic"))
+    })
+}
+
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The digits of `sha256:DIGITS`.
+pub fn hexadecimal(digest: &str) -> Result<&str> {
+    digest.strip_prefix("sha256:").filter(|it| is_sha256(it)).with_context(|| format!("{digest:?} is not a SHA-256"))
 }

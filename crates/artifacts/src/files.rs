@@ -38,13 +38,7 @@ impl Artifacts {
         let keeping = blocking(move || {
             let copy = draft.path().join("copy");
             fs::copy(from, &copy)?;
-            fs::set_permissions(&copy, Permissions::from_mode(MODE))?;
-            File::open(&copy)?.sync_all()?;
-            let digest = digest::of_file(&copy)?;
-            let path = store.path(format!("files/{digest}"));
-            fs::create_dir_all(folder::parent_of(&path)?)?;
-            fs::rename(copy, &path)?;
-            Ok(CachedFile { digest, path })
+            adopt(&store, &copy, digest::of_file(&copy)?)
         });
         keeping.await.with_context(|| format!("cannot put {} into the cache", source.display()))
     }
@@ -84,4 +78,14 @@ impl Artifacts {
         upstream::download_file(url, pin, mirror, self.progress.clone(), &path).await?;
         self.keep_named_file(url, &path).await
     }
+}
+
+/// Moves a draft's file, which has this digest, among the cache's.
+pub fn adopt(store: &store::Store, file: &Path, digest: String) -> Result<CachedFile> {
+    fs::set_permissions(file, Permissions::from_mode(MODE))?;
+    File::open(file)?.sync_all()?;
+    let path = store.path(format!("files/{digest}"));
+    fs::create_dir_all(folder::parent_of(&path)?)?;
+    fs::rename(file, &path)?;
+    Ok(CachedFile { digest: store.memo("sha256", &path)?.note(digest)?, path })
 }

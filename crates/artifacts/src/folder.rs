@@ -146,7 +146,7 @@ pub fn adopt(source: &Path, wanted: &str, destination: &Path) -> Result<bool> {
     Ok(is_wanted)
 }
 
-fn extract(archive: impl Read, folder: &Path) -> Result<()> {
+pub fn extract(archive: impl Read, folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(zstd::Decoder::new(archive)?).entries()? {
         let entry = entry?;
         let path = entry.path()?.into_owned();

@@ -15,6 +15,9 @@ use crate::draft::Draft;
 use crate::folder::{self, EXECUTABLE};
 
 pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+pub const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+pub const NAME_ANNOTATION: &str = "io.containerd.image.name";
 
 /// An image of one layer.
 #[derive(Clone, Debug)]
@@ -55,8 +58,8 @@ pub fn pack_image(contents: &ImageContents, archive: &Path) -> Result<PackedImag
         "rootfs": {"diff_ids": [format!("sha256:{layer_digest}")], "type": "layers"},
     });
     let manifest = json!({
-        "config": add_blob(blobs, "application/vnd.oci.image.config.v1+json", config.to_string().as_bytes())?,
-        "layers": [descriptor("application/vnd.oci.image.layer.v1.tar", &layer_digest, layer_size)],
+        "config": add_blob(blobs, OCI_CONFIG, config.to_string().as_bytes())?,
+        "layers": [descriptor(OCI_LAYER, &layer_digest, layer_size)],
         "mediaType": OCI_MANIFEST,
         "schemaVersion": 2,
     })
@@ -83,7 +86,7 @@ fn write_layer(files: &BTreeMap<PathBuf, PathBuf>, layer: &Path) -> Result<Strin
 }
 
 // Keys are written in order, so that the bytes do not depend on whether the JSON library sorts them.
-fn descriptor(media_type: &str, digest: &str, size: u64) -> Value {
+pub fn descriptor(media_type: &str, digest: &str, size: u64) -> Value {
     json!({"digest": format!("sha256:{digest}"), "mediaType": media_type, "size": size})
 }
 
@@ -102,7 +105,7 @@ pub fn write_archive(
     archive: &Path,
 ) -> Result<PackedImage> {
     let mut manifest = add_blob(blobs, media_type, manifest)?;
-    manifest["annotations"] = json!({"io.containerd.image.name": reference});
+    manifest["annotations"] = json!({NAME_ANNOTATION: reference});
     manifest.sort_all_objects();
     let documents = [
         ("oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string()),

@@ -1,16 +1,19 @@
 //! Finds, fetches, verifies and caches programs and images.
 
+pub mod bundle;
 mod digest;
 mod draft;
 mod executable;
 mod files;
 mod folder;
+mod http;
 mod image;
 mod job;
 pub mod mirror;
 mod own;
 mod packages;
 mod portable;
+mod registry;
 mod release;
 mod store;
 mod tool;
@@ -29,6 +32,7 @@ pub use draft::Draft;
 pub use files::CachedFile;
 pub use folder::{adopt, unpack};
 pub use image::{ImageContents, PackedImage, pack_image};
+pub use registry::{Reference, Registries, decompressed};
 pub use tool::Tool;
 pub use upstream::download_program;
 
@@ -58,6 +62,15 @@ pub struct Origin {
     pub source: Source,
     /// Stands in for the upstream sites and registry.
     pub mirror: Option<String>,
+    pub registries: Registries,
+    /// With one, nothing else is asked.
+    pub bundle: Option<Arc<bundle::Bundle>>,
+}
+
+impl From<Source> for Origin {
+    fn from(source: Source) -> Self {
+        Self { source, mirror: None, registries: Registries::default(), bundle: None }
+    }
 }
 
 /// A program in the cache.
@@ -80,18 +93,30 @@ pub struct Unreachable {
 
 /// The source no longer has the content that a cluster recorded.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error(
-    "the cluster runs {item} with digest {pinned:.16}, which is not in the cache, and its source now gives {found:.16}"
-)]
+#[error("the cluster runs {item} with digest {pinned:.16}, which is not in the cache, and {found}")]
 pub struct Unobtainable {
     pub item: String,
     pub pinned: String,
+    /// What became of it at the source.
     pub found: String,
+}
+
+impl Unobtainable {
+    fn replaced(item: String, pinned: String, digest: &str) -> Self {
+        Self { item, pinned, found: format!("its source now gives {digest:.16}") }
+    }
 }
 
 impl Artifacts {
     pub fn new(cache: PathBuf, progress: Arc<dyn Fn(Progress) + Send + Sync>) -> Self {
         Self { store: store::Store::new(cache), progress, substitutes: Arc::default() }
+    }
+
+    /// Reports the start and the end of work that has no measure.
+    async fn shown<T>(&self, item: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let report = |finished| (self.progress)(Progress { item: item.into(), done: 0, total: None, finished });
+        report(false);
+        work.await.inspect(|_| report(true))
     }
 
     /// The SHA-256 of a user's file, which is read again only when it has changed.

@@ -46,7 +46,12 @@ impl Artifacts {
     }
 }
 
-fn choose(arch: Arch, given: Option<&Path>) -> Result<PathBuf> {
+/// Whether the running binary suits such hosts.
+pub fn runs_on(arch: Arch) -> bool {
+    cfg!(target_os = "linux") && arch == Arch::NATIVE
+}
+
+pub fn choose(arch: Arch, given: Option<&Path>) -> Result<PathBuf> {
     if let Some(given) = given {
         let fits =
             Executable::open(given).context(format!("bad `artifacts.nodeBinaries.{arch}`"))?.arch() == Some(arch);
@@ -54,7 +59,7 @@ fn choose(arch: Arch, given: Option<&Path>) -> Result<PathBuf> {
         return Ok(given.to_owned());
     }
     ensure!(
-        cfg!(target_os = "linux") && arch == Arch::NATIVE,
+        runs_on(arch),
         "this skeg binary does not run on Linux {arch} hosts: name one that does in `artifacts.nodeBinaries.{arch}`"
     );
     Ok(portable::behind_loader(std::env::current_exe().context("cannot find the running binary")?, "skeg"))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
-use skeg_protocol::{Image, ProgramName, Release};
+use skeg_protocol::{Image, Program, ProgramName, Release};
 use skeg_spec::{Arch, Source, Version, VersionRequest};
 
 use crate::job::{Index, Item, Job, Wants};
@@ -42,7 +42,7 @@ fn wants(origin: &Origin, kubernetes: Version) -> Wants {
     }
 }
 
-fn parts(release: &Release) -> BTreeMap<Item, Part> {
+pub fn parts(release: &Release) -> BTreeMap<Item, Part> {
     let programs =
         release.programs.iter().map(|(name, program)| (Item::Program(*name), Part::Program(program.clone())));
     let images = [(Item::Sandbox, &release.sandbox), (Item::Coredns, &release.coredns)];
@@ -52,6 +52,9 @@ fn parts(release: &Release) -> BTreeMap<Item, Part> {
 impl Artifacts {
     /// A minor gives the source's newest patch or, when the source cannot say, the newest one in the cache.
     pub async fn resolve(&self, origin: &Origin, request: VersionRequest) -> Result<Version> {
+        if let Some(bundle) = &origin.bundle {
+            return bundle.resolve(request);
+        }
         if let Some(version) = request.exact() {
             return Ok(version);
         }
@@ -75,6 +78,10 @@ impl Artifacts {
 
     /// The release, if all of it is in the cache and looks undamaged. Needs no network and hashes nothing.
     pub fn cached_release(&self, origin: &Origin, kubernetes: Version, arch: Arch) -> Option<Release> {
+        if let Some(bundle) = &origin.bundle {
+            let release = bundle.release(kubernetes, arch).ok()?;
+            return parts(release).values().all(|part| self.store.is_intact(part)).then(|| release.clone());
+        }
         let index = Index::new(&self.store, origin, arch);
         let (mut programs, mut images) = (BTreeMap::new(), BTreeMap::new());
         for (item, version) in wants(origin, kubernetes) {
@@ -92,14 +99,32 @@ impl Artifacts {
         if let Some(release) = self.cached_release(origin, kubernetes, arch) {
             return Ok(release);
         }
+        if let Some(bundle) = &origin.bundle {
+            let release = bundle.release(kubernetes, arch)?;
+            return self.ensure_release(origin, release).await.map(|()| release.clone());
+        }
+        let _job = self.fill(origin, arch, wants(origin, kubernetes)).await?;
+        self.cached_release(origin, kubernetes, arch).context("the cache changed while it was being filled")
+    }
+
+    /// Debian's, for a release whose own source has none.
+    pub(crate) async fn nft(&self, arch: Arch) -> Result<Program> {
+        let (item, mut wants) = (Item::Program(ProgramName::Nft), packages::wants(Version::default()));
+        wants.retain(|wanted, _| *wanted == item);
+        match self.fill(&Source::Packages.into(), arch, wants.clone()).await?.index.get(item, wants[&item]) {
+            Some(Part::Program(program)) => Ok(program),
+            _ => Err(anyhow!("the cache changed while it was being filled")),
+        }
+    }
+
+    /// Fetches those of `wants` that are missing or damaged.
+    async fn fill(&self, origin: &Origin, arch: Arch, mut wants: Wants) -> Result<Arc<Job>> {
         let lock = self.store.lock(FETCH_LOCK).await?;
         let index = Index::new(&self.store, origin, arch);
-        let mut wants = wants(origin, kubernetes);
         let known = wants.iter().filter_map(|(&item, &version)| index.get(item, version));
         self.audit(known.filter(|part| !self.store.is_intact(part)).collect()).await?;
         wants.retain(|&item, &mut version| !index.get(item, version).is_some_and(|part| self.store.is_intact(&part)));
-        let _job = self.fetch(origin, arch, wants, lock).await?;
-        self.cached_release(origin, kubernetes, arch).context("the cache changed while it was being filled")
+        self.fetch(origin, arch, wants, lock).await
     }
 
     /// Hashes every part of a release in full, and fetches the damaged ones again.
@@ -122,6 +147,13 @@ impl Artifacts {
         let part = Part::Image(image.clone());
         self.ensure(origin, release, &part).await?;
         Ok(self.store.archive(&part))
+    }
+
+    pub(crate) async fn ensure_release(&self, origin: &Origin, release: &Release) -> Result<()> {
+        for part in parts(release).values() {
+            self.ensure(origin, release, part).await?;
+        }
+        Ok(())
     }
 
     async fn ensure(&self, origin: &Origin, release: &Release, part: &Part) -> Result<()> {
@@ -159,16 +191,27 @@ impl Artifacts {
 
     /// Fetches the pinned versions of a release's missing parts, and notes those that come out different.
     async fn restore(&self, origin: &Origin, release: &Release, lock: File) -> Result<()> {
-        let origin = Origin { source: release.source, ..origin.clone() };
         let missing = self.missing(release);
-        let wants = missing.iter().map(|(&item, part)| (item, part.version())).collect();
-        let job = self.fetch(&origin, release.arch, wants, lock).await?;
-        for (item, part) in missing.into_iter().filter(|(_, part)| !self.store.is_intact(part)) {
-            let found = job.index.get(item, part.version()).with_context(|| format!("the source has no {item}"))?;
-            let (item, pinned) = (format!("{item} {}", part.version()), part.digest().to_owned());
-            let substitute = Unobtainable { item, pinned: pinned.clone(), found: found.digest().to_owned() };
-            self.substitutes.lock().expect("no holder panics").insert(pinned, substitute);
-        }
+        let label = |item: Item, part: &Part| format!("{item} {}", part.version());
+        let substitutes = if let Some(bundle) = &origin.bundle {
+            let parts = missing.into_iter().map(|(item, part)| (label(item, &part), part));
+            self.unpack_parts(bundle, parts.collect(), lock).await?
+        } else {
+            let origin = Origin { source: release.source, ..origin.clone() };
+            let wants = missing.iter().map(|(&item, part)| (item, part.version())).collect();
+            let job = self.fetch(&origin, release.arch, wants, lock).await?;
+            let substitute = |(item, part): (Item, Part)| {
+                let found = job.index.get(item, part.version()).with_context(|| format!("the source has no {item}"))?;
+                Ok(Unobtainable::replaced(label(item, &part), part.digest().into(), found.digest()))
+            };
+            missing
+                .into_iter()
+                .filter(|(_, part)| !self.store.is_intact(part))
+                .map(substitute)
+                .collect::<Result<_>>()?
+        };
+        let by_digest = substitutes.into_iter().map(|substitute| (substitute.pinned.clone(), substitute));
+        self.substitutes.lock().expect("no holder panics").extend(by_digest);
         Ok(())
     }
 

@@ -201,7 +201,7 @@ impl Store {
         self.keep(&Part::Image(image.clone()), None, archive, image.digest.clone())
     }
 
-    fn keep(&self, part: &Part, files: Option<&Path>, archive: &Path, archive_digest: String) -> Result<()> {
+    pub fn keep(&self, part: &Part, files: Option<&Path>, archive: &Path, archive_digest: String) -> Result<()> {
         if self.is_intact(part) {
             return Ok(());
         }

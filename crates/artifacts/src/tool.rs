@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use skeg_spec::{Arch, Source, Version};
 
 use crate::upstream::catalogue::{Contents, Published};
-use crate::{Artifacts, CachedFile, Origin, Progress, packages, upstream};
+use crate::{Artifacts, CachedFile, Origin, packages, upstream};
 
 const SYSTEM: &str = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
 
@@ -65,16 +65,12 @@ impl Artifacts {
             return Ok(file);
         }
         let draft = self.draft()?;
-        let report = |finished| (self.progress)(Progress { item: label.clone(), done: 0, total: None, finished });
         let root = match origin.source {
             Source::Upstream => {
                 upstream::download_published(origin, &tool.published(), &label, self.progress.clone(), draft.path())
                     .await
             }
-            Source::Packages => {
-                report(false);
-                packages::for_this_machine(draft.path(), package, version).await.inspect(|_| report(true))
-            }
+            Source::Packages => self.shown(&label, packages::for_this_machine(draft.path(), package, version)).await,
         };
         let root = root.with_context(|| format!("cannot get {label}"))?;
         self.keep_named_file(&label, &root.join("bin").join(name)).await

@@ -23,12 +23,8 @@ impl Engine {
         }
         (record.cluster, record.rolling_back) = (cluster.clone(), false);
         record.inputs = read_inputs(&cluster.spec)?;
-        record.images.clear();
-        for path in &cluster.spec.artifacts.images {
-            let unreadable = |error| BadInput(format!("cannot read the image archive {}: {error:#}", path.display()));
-            record.images.insert(path.clone(), self.artifacts.file_digest(path).await.map_err(unreadable)?);
-        }
         record.source = cluster.spec.artifacts.source.or(record.source).or(self.options.default_source);
+        self.intend_images(record, &cluster.spec).await?;
         if self.options.repin {
             record.releases.clear();
         }

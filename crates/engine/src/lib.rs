@@ -2,6 +2,7 @@
 
 mod addons;
 mod backup;
+mod bundles;
 mod certificates;
 mod commands;
 mod control_plane;
@@ -30,6 +31,7 @@ use skeg_state::{Folders, Location, Store};
 
 pub use addons::{ObjectChange, Verb};
 pub use backup::{BackupFile, Manifest, RestoreFrom, Written, back_up_if_due, list_backups, verify_backup};
+pub use bundles::BundleChoices;
 pub use certificates::{CertificateReport, ReportedCertificate, sign_requests};
 pub use commands::{ComponentStatus, Credentials, Defragmented, Listing, NodeStatus, RebootChoice, Status};
 pub use converge::Outcome;

@@ -92,7 +92,8 @@ impl Machines {
             }));
         }
         let (settings, binaries) = (record.spec().provider.ssh.clone(), record.spec().artifacts.node_binaries.clone());
-        let ssh = Arc::new(SshProvider::new(settings.unwrap_or_default(), engine.artifacts.clone(), binaries));
+        let ssh = SshProvider::new(settings.unwrap_or_default(), engine.artifacts.clone(), binaries);
+        let ssh = Arc::new(ssh.with_bundle(record.bundle.clone()));
         let provider = ssh.clone();
         Ok(Arc::new(Self {
             provider,

@@ -29,6 +29,9 @@ pub(crate) struct Record {
     pub inputs: BTreeMap<PathBuf, Secret>,
     /// The digests of its image archives.
     pub images: BTreeMap<PathBuf, String>,
+    /// What its bundle holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<std::sync::Arc<skeg_artifacts::bundle::Bundle>>,
     pub keys: Keys,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
@@ -69,6 +72,7 @@ impl Record {
             cluster: cluster.clone(),
             inputs: BTreeMap::new(),
             images: BTreeMap::new(),
+            bundle: None,
             keys: Keys::generate()?,
             rotation: None,
             renewed: 0,

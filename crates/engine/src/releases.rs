@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use skeg_artifacts::{Origin, Unreachable};
-use skeg_plan::{Course, Level};
+use skeg_artifacts::{Origin, Registries, Unreachable};
+use skeg_plan::{Course, Level, Versions};
 use skeg_protocol::{Image, Program, ProgramName, Release};
-use skeg_spec::{Arch, Component, Source, Version, VersionRequest};
+use skeg_spec::{Arch, Cluster, Component, Source, Version, VersionRequest};
 
 use crate::Engine;
 use crate::record::Record;
@@ -49,7 +49,23 @@ impl Stage {
 
 impl Record {
     pub fn origin(&self) -> Origin {
-        Origin { source: self.source.unwrap_or(Source::Upstream), mirror: self.spec().artifacts.mirror.clone() }
+        Origin {
+            source: self.source.unwrap_or(Source::Upstream),
+            mirror: self.spec().artifacts.mirror.clone(),
+            registries: Registries::new(self.spec(), &self.inputs),
+            bundle: self.bundle.clone(),
+        }
+    }
+
+    pub fn brings_nft(&self) -> bool {
+        self.source == Some(Source::Packages) || self.bundle.as_ref().is_some_and(|bundle| bundle.contents.has_nft())
+    }
+
+    /// The architectures to fetch for, with no host asked.
+    pub fn likely_arches(&self) -> BTreeSet<Arch> {
+        let named = self.spec().artifacts.node_binaries.keys().copied();
+        let others = named.chain(self.releases.iter().map(|release| release.arch));
+        self.bundle.as_ref().map_or_else(|| others.chain([Arch::NATIVE]).collect(), |bundle| bundle.contents.arches())
     }
 
     pub fn release(&self, version: Version, arch: Arch) -> Result<&Release> {
@@ -60,6 +76,26 @@ impl Record {
 }
 
 impl Engine {
+    /// The record as `apply` of this file would begin with it, with no host asked.
+    pub(crate) async fn intended(&self, cluster: &Cluster) -> Result<Record> {
+        let mut record = self.read(&cluster.metadata.name).await?.map_or_else(|| Record::new(cluster), Ok)?;
+        self.intend(&mut record, cluster).await?;
+        self.resolve(&mut record).await.map(|()| record)
+    }
+
+    /// Pins and answers the releases from the running version to the file's.
+    pub(crate) async fn pin_path(&self, record: &mut Record, arches: &BTreeSet<Arch>) -> Result<Vec<Release>> {
+        let running = Vec::from_iter(record.settled);
+        let api_servers = running.iter().copied().map(Level::of).collect();
+        let course = skeg_plan::course(&Versions { api_servers, ..Versions::default() }, record.version, false)?;
+        self.stage(record, &course, &running, arches, Fetch::Yes).await?;
+        let source = record.origin().source;
+        let is_on_path = |release: &&Release| {
+            release.kubernetes.minor >= course.oldest && release.source == source && arches.contains(&release.arch)
+        };
+        Ok(record.releases.iter().filter(is_on_path).cloned().collect())
+    }
+
     /// Resolves the file's version, once: a minor keeps the patch that it first resolved to.
     pub(crate) async fn resolve(&self, record: &mut Record) -> Result<()> {
         let Some(request) = record.spec().version else { return Ok(()) };
@@ -114,7 +150,10 @@ impl Engine {
         }
         let release = match self.artifacts.cached_release(&record.origin(), version, arch) {
             Some(release) => release,
-            None if fetch == Fetch::No => assumed(record, version, arch),
+            None if fetch == Fetch::No => match &record.bundle {
+                Some(bundle) => bundle.release(version, arch)?.clone(),
+                None => assumed(record, version, arch),
+            },
             None => {
                 self.with_fallback(record, async |origin| self.artifacts.release(&origin, version, arch).await).await?
             }

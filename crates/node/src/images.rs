@@ -68,15 +68,8 @@ pub async fn import(digest: String, body: Body) -> Result<Vec<String>> {
 }
 
 /// Copies an archive, decompressed, to a file with no name.
-fn spool(mut body: impl Read, folder: &Path) -> Result<File> {
-    let mut magic = Vec::new();
-    body.by_ref().take(4).read_to_end(&mut magic)?;
-    let whole = magic.as_slice().chain(body);
-    let mut plain: Box<dyn Read> = match magic[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
-        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::new(whole)?),
-        _ => Box::new(whole),
-    };
+fn spool(body: impl Read, folder: &Path) -> Result<File> {
+    let mut plain = skeg_artifacts::decompressed(body)?;
     disk::make_folder(folder)?;
     let mut writer = io::BufWriter::with_capacity(256 << 10, tempfile::tempfile_in(folder)?);
     io::copy(&mut plain, &mut writer)?;
@@ -103,23 +96,4 @@ fn mark(digest: &str, mut images: BTreeMap<String, String>) -> Result<()> {
     // Where containerd was told to keep its data elsewhere, the mark alone has to do.
     images.retain(|_, manifest| blob(manifest).exists());
     disk::write_json(Path::new(IMAGE_MARKS).join(digest), &Mark { format: NODE_FORMAT, images })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn spooled(body: &[u8]) -> Result<String> {
-        Ok(io::read_to_string(spool(body, tempfile::tempdir()?.path())?)?)
-    }
-
-    #[test]
-    fn compressed_archives_are_spooled_plain_and_cut_ones_refused() {
-        let mut gzip = Vec::new();
-        flate2::read::GzEncoder::new(&b"layers"[..], flate2::Compression::fast()).read_to_end(&mut gzip).unwrap();
-        for body in [b"layers", &gzip[..], &zstd::encode_all(&b"layers"[..], 1).unwrap()] {
-            assert_eq!(spooled(body).unwrap(), "layers");
-        }
-        assert!(spooled(&gzip[..gzip.len() - 9]).is_err());
-    }
 }

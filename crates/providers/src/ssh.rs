@@ -10,10 +10,11 @@ mod session;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
+use skeg_artifacts::bundle::{BadBundle, Bundle};
 use skeg_artifacts::{Artifacts, Cached};
 use skeg_protocol::{Connection, calls};
 use skeg_spec::{Arch, Host, Ssh};
@@ -32,6 +33,7 @@ pub struct SshProvider {
     settings: Ssh,
     artifacts: Artifacts,
     node_binaries: BTreeMap<Arch, PathBuf>,
+    bundle: Option<Arc<Bundle>>,
     programs: tokio::sync::Mutex<BTreeMap<Platform, Cached>>,
     chosen: Mutex<BTreeMap<String, Cached>>,
     passwords: password::Passwords,
@@ -48,6 +50,7 @@ impl SshProvider {
             settings,
             artifacts,
             node_binaries,
+            bundle: None,
             programs: Default::default(),
             chosen: Default::default(),
             passwords: Default::default(),
@@ -55,6 +58,11 @@ impl SshProvider {
             jump_logins: Semaphore::new(LOGINS_THROUGH_JUMP_HOSTS),
             jump_hosts_met: Default::default(),
         }
+    }
+
+    /// Hosts that the bundle is not for are then refused before anything is sent to them.
+    pub fn with_bundle(self, bundle: Option<Arc<Bundle>>) -> Self {
+        Self { bundle, ..self }
     }
 
     /// The skeg program that fits a host, by the name or address under which `connect` reached it.
@@ -102,7 +110,11 @@ impl SshProvider {
             return Ok(program.clone());
         }
         let given = self.node_binaries.get(&platform.arch).map(PathBuf::as_path);
-        let program = self.artifacts.skeg(platform.arch, given, platform.glibc).await?;
+        let given = match &self.bundle {
+            Some(bundle) => self.artifacts.node_binary(bundle, platform.arch, given).await?,
+            None => given.map(Into::into),
+        };
+        let program = self.artifacts.skeg(platform.arch, given.as_deref(), platform.glibc).await?;
         programs.insert(platform, program.clone());
         Ok(program)
     }
@@ -149,8 +161,8 @@ impl Provider for SshProvider {
     async fn connect(&self, machine: &Machine) -> Result<Connection, ConnectError> {
         self.open(machine).await.map_err(|error| {
             let address = machine.host.as_ref().map_or(&machine.name, |host| &host.address);
-            let kind =
-                if error.is::<host_keys::Untrusted>() { ConnectError::Untrusted } else { ConnectError::Unreachable };
+            let stops_the_run = error.is::<host_keys::Untrusted>() || error.is::<BadBundle>();
+            let kind = if stops_the_run { ConnectError::Untrusted } else { ConnectError::Unreachable };
             kind(error.context(format!("cannot connect to {address}")))
         })
     }

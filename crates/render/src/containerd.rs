@@ -35,7 +35,9 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
         service.env.extend(url.clone().map(|url| (name.into(), url)));
     }
     let major = service.programs.first().map_or(2, |program| program.version.major);
-    let config = service.overridden(config(major, service.target.facts, &service.target.release.sandbox.reference));
+    let registry = crate::registries::configure(&mut service)?;
+    let config = config(major, service.target.facts, &service.target.release.sandbox.reference, registry);
+    let config = service.overridden(config);
     let config = toml::to_string(&config).context("containerd's configuration cannot be written as TOML")?;
     let config = service.private_file("/etc/containerd/config.toml", config);
     service.flag("config", config);
@@ -43,7 +45,7 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
     service.finish(&["containerd"], Probe::UnixSocket(paths::CONTAINERD_SOCKET.into()))
 }
 
-fn config(major: u32, facts: &Facts, sandbox: &str) -> Value {
+fn config(major: u32, facts: &Facts, sandbox: &str, registry: Value) -> Value {
     let runc = json!({"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": facts.systemd}});
     let mut runtime = json!({
         "containerd": {"runtimes": {"runc": runc}},
@@ -51,7 +53,6 @@ fn config(major: u32, facts: &Facts, sandbox: &str) -> Value {
         "enable_selinux": facts.selinux,
         "restrict_oom_score_adj": !facts.can_raise_limits,
     });
-    let registry = json!({"config_path": "/etc/containerd/certs.d"});
     if major == 1 {
         runtime["sandbox_image"] = sandbox.into();
         runtime["registry"] = registry;

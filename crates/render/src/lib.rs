@@ -10,6 +10,7 @@ mod etcd;
 mod kubelet;
 mod member;
 pub mod objects;
+mod registries;
 mod security;
 
 use std::collections::{BTreeMap, BTreeSet};

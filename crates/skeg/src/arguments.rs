@@ -111,6 +111,9 @@ pub enum Command {
     },
     /// Fill the cache, so that apply downloads nothing
     Fetch(File),
+    /// Make, check and push bundles, for sites with no way out
+    #[command(subcommand)]
+    Bundle(crate::bundles::Command),
     /// Show what apply would change, where, and how it disturbs
     Plan {
         #[command(flatten)]

@@ -55,6 +55,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
                 show::data(output, &engine.fetch(cluster).await?, |releases| show::releases(releases))?;
             }
         }
+        Command::Bundle(command) => command.run(engine, output).await?,
         Command::Plan { file, exit_code, .. } => {
             let (clusters, engine) = (load(&file.file)?, engine.await?);
             let (mut blocked, mut pending) = (false, false);

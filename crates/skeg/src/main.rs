@@ -2,6 +2,7 @@
 
 mod arguments;
 mod backups;
+mod bundles;
 mod certificates;
 mod chart;
 mod commands;
@@ -44,5 +45,9 @@ fn report(error: &anyhow::Error) -> u8 {
         return 0;
     }
     show::say(format!("error: {error:#}"));
-    if error.is::<skeg_engine::BadInput>() { BAD_INPUT } else { FAILED }
+    if error.is::<skeg_engine::BadInput>() || error.is::<skeg_artifacts::bundle::BadBundle>() {
+        BAD_INPUT
+    } else {
+        FAILED
+    }
 }

@@ -81,6 +81,9 @@ pub struct Spec {
     pub version: Option<VersionRequest>,
     #[serde(skip_serializing_if = "is_default")]
     pub artifacts: Artifacts,
+    /// Mirrors, authorities and logins for pulling images.
+    #[serde(skip_serializing_if = "is_default")]
+    pub registries: Vec<crate::Registry>,
     #[serde(skip_serializing_if = "is_default")]
     pub provider: Provider,
     #[serde(skip_serializing_if = "is_default")]
@@ -125,6 +128,13 @@ pub struct Artifacts {
     /// A URL that stands in for the upstream release sites and registry.
     #[serde(skip_serializing_if = "is_default")]
     pub mirror: Option<String>,
+    /// A file made by `skeg bundle create`. With one, nothing is fetched from anywhere else.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub bundle: Option<PathBuf>,
+    /// `HOST[/PATH]`, to take the place of the registry in the images of add-ons and of skeg itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_repository: Option<String>,
     /// Image archives to put on every node.
     #[schemars(extend("format" = "path"))]
     #[serde(skip_serializing_if = "is_default")]

@@ -96,6 +96,15 @@ impl Arch {
     pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 }
 
+impl std::str::FromStr for Arch {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let unknown = || format!("`{name}` is neither amd64 nor arm64");
+        [Self::Amd64, Self::Arm64].into_iter().find(|arch| arch.to_string() == name).ok_or_else(unknown)
+    }
+}
+
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(match self {

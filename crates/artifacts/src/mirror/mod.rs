@@ -20,7 +20,7 @@ pub use server::{Fault, Server};
 ///
 /// Only the first call needs the network.
 pub async fn from_packages(artifacts: &Artifacts, kubernetes: Version) -> Result<PathBuf> {
-    let (origin, arch) = (Origin { source: Source::Packages, mirror: None }, Arch::NATIVE);
+    let (origin, arch) = (Origin::from(Source::Packages), Arch::NATIVE);
     let versions = skeg_protocol::sha256(format!("{:?}", upstream::wants(kubernetes)));
     let destination = artifacts.store.path(format!("mirrors/{kubernetes}-{versions:.8}"));
     if destination.exists() {

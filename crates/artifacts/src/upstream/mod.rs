@@ -1,8 +1,6 @@
 //! The `upstream` source: each project's official release files and images.
 
 pub mod catalogue;
-mod http;
-mod registry;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -14,11 +12,11 @@ use skeg_protocol::Program;
 use skeg_spec::{Arch, Proxy, Version, VersionRequest};
 
 use crate::draft::Draft;
+use crate::http::{Client, NotFound};
 use crate::job::{Item, Job, kubernetes_programs};
 use crate::release::Lacking;
 use crate::{Origin, Reporter, Unobtainable, blocking, folder};
 use catalogue::{Contents, Published};
-use http::{Client, NotFound};
 
 pub use catalogue::wants;
 
@@ -53,16 +51,18 @@ async fn explain(client: &Client, request: VersionRequest, error: anyhow::Error)
 
 pub async fn fetch(origin: &Origin, job: &Arc<Job>) -> Result<()> {
     let client = Client::new(origin.mirror.clone(), &Proxy::default(), job.progress.clone())?;
-    try_join_all(job.wants.iter().map(|(&item, &version)| fetch_item(&client, job, item, version))).await.map(drop)
+    try_join_all(job.wants.iter().map(|(&item, &version)| fetch_item(origin, &client, job, item, version)))
+        .await
+        .map(drop)
 }
 
-async fn fetch_item(client: &Client, job: &Arc<Job>, item: Item, version: Version) -> Result<()> {
+async fn fetch_item(origin: &Origin, client: &Client, job: &Arc<Job>, item: Item, version: Version) -> Result<()> {
     let path = job.scratch.path().join(item.to_string());
     let label = format!("{item} {version}");
     let Item::Program(name) = item else {
         let (repository, tag) = catalogue::image(item, version);
-        let pulled = registry::pull(client, repository, &tag, job.arch, &label, path).await;
-        let image = pulled.with_context(|| format!("cannot pull the image {repository}:{tag}"))?;
+        let name = format!("{}/{repository}:{tag}", catalogue::REGISTRY).parse()?;
+        let image = origin.pull(&name, job.arch, &path, &job.progress).await?;
         return job.keep_image(item, version, move |archive| image.write(archive)).await;
     };
     let published = catalogue::published(name, version, job.arch)?;
@@ -93,7 +93,7 @@ pub async fn download_program(
         let files = draft.path().join("files");
         fill(&files, &published.contents, &draft.path().join("download"))?;
         let found = folder::digest(&files)?;
-        ensure!(found == pinned, Unobtainable { item, pinned, found });
+        ensure!(found == pinned, Unobtainable::replaced(item, pinned, &found));
         folder::publish(&files, &destination)
     })
     .await
@@ -141,7 +141,7 @@ async fn download(client: &Client, published: &Published, label: &str, path: &Pa
 fn checksum(list: &str, name: &str) -> Option<String> {
     list.lines().find_map(|line| {
         let mut words = line.split_whitespace();
-        let digest = words.next().filter(|word| http::is_sha256(word))?;
+        let digest = words.next().filter(|word| crate::digest::is_sha256(word))?;
         let is_for_it = words.next().is_none_or(|file| file.rsplit(['/', '*']).next() == Some(name));
         is_for_it.then(|| digest.to_ascii_lowercase())
     })

@@ -28,7 +28,7 @@ impl Site {
         skeg_pki::install_tls_provider();
         let folder = tempfile::tempdir().unwrap();
         let server = Server::start(folder.path().join("mirror"), ([127, 0, 0, 1], 0).into()).unwrap();
-        let origin = Origin { source: Source::Upstream, mirror: Some(server.url()) };
+        let origin = Origin { mirror: Some(server.url()), ..Source::Upstream.into() };
         let progress = Arc::new(Mutex::new(Vec::new()));
         let seen = progress.clone();
         let artifacts = Artifacts::new(folder.path().join("cache"), Arc::new(move |it| seen.lock().unwrap().push(it)));
@@ -37,8 +37,12 @@ impl Site {
         site
     }
 
-    /// Each executable holds its name and the edition.
     pub fn publish(&self, kubernetes: Version, edition: &str) {
+        self.publish_for(kubernetes, ARCH, edition);
+    }
+
+    /// Each executable holds its name and the edition.
+    pub fn publish_for(&self, kubernetes: Version, arch: Arch, edition: &str) {
         use ProgramName::*;
         let programs = [
             Etcd,
@@ -61,11 +65,11 @@ impl Site {
         }
         let [sandbox, coredns] = ["pause", "coredns"].map(|name| {
             let archive = self.path(&format!("{name}.tar"));
-            pack_image(&image_of(&bin.join(name)), &archive).unwrap();
+            pack_image(&ImageContents { arch, ..image_of(&bin.join(name)) }, &archive).unwrap();
             archive
         });
         let executables = programs.map(|name| (name, bin.clone())).into();
-        Layout { kubernetes, arch: ARCH, executables, sandbox, coredns }.write(&self.path("mirror")).unwrap();
+        Layout { kubernetes, arch, executables, sandbox, coredns }.write(&self.path("mirror")).unwrap();
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

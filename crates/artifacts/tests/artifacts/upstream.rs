@@ -101,7 +101,7 @@ async fn an_endless_checksum_list_is_refused() {
 #[tokio::test]
 async fn a_site_that_takes_no_connection_is_unreachable() {
     let site = Site::new();
-    let origin = Origin { source: Source::Upstream, mirror: Some(CLOSED.into()) };
+    let origin = Origin { mirror: Some(CLOSED.into()), ..Source::Upstream.into() };
     assert!(site.artifacts.release(&origin, NEW, ARCH).await.unwrap_err().is::<Unreachable>());
     assert!(site.artifacts.resolve(&origin, "1.34".parse().unwrap()).await.unwrap_err().is::<Unreachable>());
     assert_eq!(site.artifacts.resolve(&origin, NEW.into()).await.unwrap(), NEW);

@@ -60,7 +60,6 @@ impl Engine {
             spec: record.spec(),
             kubernetes: record.version,
             versions: if self.options.repin { &NOTHING } else { &record.addon_versions },
-            carried: &NOTHING,
             refresh: self.options.repin,
         }
     }

@@ -1,12 +1,11 @@
 //! The commands that change a cluster.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::future::join_all;
 use skeg_pki::Issuer;
-use skeg_plan::{Blocker, Level, Versions};
+use skeg_plan::Blocker;
 use skeg_protocol::Release;
 use skeg_spec::{Arch, Cluster, Component};
 
@@ -44,24 +43,10 @@ impl Engine {
 
     /// Fills the cache with all that `apply` of this file needs, every minor on the way included.
     pub async fn fetch(&self, cluster: &Cluster) -> Result<Vec<Release>> {
-        let mut record = self.read(&cluster.metadata.name).await?.map_or_else(|| Record::new(cluster), Ok)?;
-        self.intend(&mut record, cluster).await?;
-        self.resolve(&mut record).await?;
-        let running: Vec<_> = record.settled.into_iter().collect();
-        let versions =
-            Versions { api_servers: running.iter().copied().map(Level::of).collect(), ..Versions::default() };
-        let course = skeg_plan::course(&versions, record.version, false)?;
-        let others = cluster
-            .spec
-            .artifacts
-            .node_binaries
-            .keys()
-            .copied()
-            .chain(record.releases.iter().map(|release| release.arch));
-        let arches: BTreeSet<_> = others.chain([Arch::NATIVE]).collect();
-        self.stage(&mut record, &course, &running, &arches, Fetch::Yes).await?;
+        let mut record = self.intended(cluster).await?;
+        let arches = record.likely_arches();
+        record.releases = self.pin_path(&mut record, &arches).await?;
         let origin = record.origin();
-        record.releases.retain(|release| release.kubernetes.minor >= course.oldest && release.source == origin.source);
         for release in &record.releases {
             self.artifacts.verify(&origin, release).await?;
         }

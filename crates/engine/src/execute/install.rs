@@ -84,6 +84,9 @@ impl Executor<'_> {
                     &*image.digest,
                 ),
                 Archive::Users { path, digest } => (path.to_owned(), digest),
+                Archive::Bundled(bundle, digest) => {
+                    (self.run.engine.artifacts.bundled(bundle, digest).await?.path, digest)
+                }
             };
             let imported = async {
                 connection.upload(ImportImage { digest: digest.into() }, tokio::fs::File::open(&path).await?).await

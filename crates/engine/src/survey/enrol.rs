@@ -10,7 +10,7 @@ use skeg_protocol::Facts;
 use skeg_protocol::calls::Preflight;
 use skeg_providers::Machine;
 use skeg_render::Member;
-use skeg_spec::{CONTROL_PLANE_POOL, Family, Host, Role, Source};
+use skeg_spec::{CONTROL_PLANE_POOL, Family, Host, Role};
 
 use crate::machines::{Seen, Sight, key};
 use crate::record::Record;
@@ -238,7 +238,7 @@ async fn examine(
     }
     let call = Preflight {
         settings: record.host_settings(role),
-        brings_nft: record.source == Some(Source::Packages),
+        brings_nft: record.brings_nft(),
         runs_etcd: role == Role::ControlPlane && record.spec().control_plane.external_etcd.is_none(),
     };
     let found = run.machines.connect(&Machine::for_host(host)).await?.call(call).await?;

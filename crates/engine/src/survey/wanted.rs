@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
+use skeg_artifacts::bundle::Bundle;
 use skeg_kube::Api;
 use skeg_plan::{Level, Phase, Wanted};
 use skeg_protocol::{Facts, Image, Program, Release};
@@ -20,6 +21,7 @@ use crate::run::Run;
 pub(crate) enum Archive<'a> {
     Own(&'a Release, &'a Image),
     Users { path: &'a std::path::Path, digest: &'a str },
+    Bundled(&'a Bundle, &'a str),
 }
 
 impl Survey {
@@ -88,6 +90,10 @@ impl Survey {
         }
         archives
             .extend(self.record.images.iter().map(|(path, digest)| (digest.as_str(), Archive::Users { path, digest })));
+        if let Some((bundle, arch)) = self.record.bundle.as_deref().zip(self.arch(member)) {
+            let digests = bundle.contents.images.iter().filter(|it| it.suits(arch)).map(|it| it.digest.as_str());
+            archives.extend(digests.map(|digest| (digest, Archive::Bundled(bundle, digest))));
+        }
         archives.retain(|digest, _| !seen.observation.images.contains(*digest));
         Ok(archives)
     }

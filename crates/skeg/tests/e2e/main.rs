@@ -3,6 +3,7 @@
 mod addons;
 mod agent;
 mod backups;
+mod bundles;
 mod cli;
 mod doctor;
 mod hosts;

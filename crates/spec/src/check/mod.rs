@@ -8,6 +8,7 @@ mod labels;
 mod local;
 mod network;
 mod pools;
+mod registries;
 mod reserved;
 mod security;
 mod settings;
@@ -38,6 +39,7 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     local::check(spec, report);
     components::check(spec, report);
     urls::check(spec, report);
+    registries::check(spec, report);
     security::check(spec, report);
     addons::check(spec, report);
     let ranges = network::check(spec, report);

@@ -74,6 +74,15 @@ pub fn parse(text: &str, file_name: &str, base_folder: &Path) -> Result<Vec<Clus
     Ok(clusters)
 }
 
+/// A small file that a cluster file refers to, in any encoding that a cluster file may have.
+pub fn read_text(source: impl Read) -> io::Result<String> {
+    let bytes = decode(source)?;
+    if bytes.len() > MOST_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MOST_BYTES >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
+}
+
 /// UTF-8, or whatever a byte order mark says. It stops just past the limit.
 fn decode(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();

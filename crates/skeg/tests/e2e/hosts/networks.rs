@@ -97,7 +97,7 @@ fn start_etcd(lab: &Lab) -> (Running, Value) {
     lab.write("etcd.key", pair.key.expose());
 
     let artifacts = Artifacts::new(std::env::var_os("SKEG_CACHE").unwrap().into(), Arc::new(drop));
-    let origin = Origin { source: Source::Packages, mirror: None };
+    let origin = Origin::from(Source::Packages);
     let release = artifacts.cached_release(&origin, DEFAULT_VERSION, Arch::NATIVE).expect("a full cache");
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let program = runtime.block_on(artifacts.program(&origin, &release, ProgramName::Etcd)).unwrap();

@@ -145,7 +145,7 @@ impl Node {
 
     pub fn cached(&self, name: ProgramName) -> Cached {
         let artifacts = Artifacts::new(std::env::var_os("SKEG_CACHE").unwrap().into(), Arc::new(drop));
-        let origin = Origin { source: Source::Packages, mirror: None };
+        let origin = Origin::from(Source::Packages);
         let release = artifacts.cached_release(&origin, DEFAULT_VERSION, Arch::NATIVE).expect("a full cache");
         self.runtime.block_on(artifacts.program(&origin, &release, name)).unwrap()
     }

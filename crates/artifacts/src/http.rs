@@ -1,4 +1,4 @@
-//! Downloads: verified, retried, and through the mirror where there is one.
+//! Downloads and uploads: verified, retried, and through the mirror where there is one.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{ACCEPT, HeaderMap};
-use reqwest::{NoProxy, Response, StatusCode, Url};
+use reqwest::{ClientBuilder, Method, NoProxy, RequestBuilder, Response, StatusCode, Url};
 use skeg_spec::Proxy;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
-use super::catalogue::REGISTRY;
 use crate::digest::{BUFFER, Hashing};
+use crate::registry::Login;
 use crate::{Progress, Reporter, Unreachable};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
@@ -21,54 +21,70 @@ const FILE_DEADLINE: Duration = Duration::from_secs(3600);
 /// The waits before each further try, in milliseconds.
 const RETRIES: [u64; 3] = [100, 1000, 4000];
 /// For checksum lists and manifests, which are read into memory.
-const DOCUMENT_LIMIT: usize = 4 << 20;
+pub const DOCUMENT_LIMIT: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no such file")]
 pub struct NotFound;
 
-pub fn is_sha256(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 pub struct Client {
     http: reqwest::Client,
     mirror: Option<String>,
+    login: Option<Login>,
     progress: Reporter,
     has_connected: AtomicBool,
 }
 
+/// Trusts the system's store. Without a `proxy`, the usual variables apply.
+pub fn for_uploads(proxy: &Proxy) -> Result<ClientBuilder> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("skeg/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_DEADLINE)
+        .timeout(FILE_DEADLINE);
+    let proxies = [proxy.http.as_ref().map(reqwest::Proxy::http), proxy.https.as_ref().map(reqwest::Proxy::https)];
+    for chosen in proxies.into_iter().flatten() {
+        let chosen = chosen.map_err(reqwest::Error::without_url).context("bad proxy")?;
+        builder = builder.proxy(chosen.no_proxy(NoProxy::from_string(&proxy.no_proxy.join(","))));
+    }
+    Ok(builder)
+}
+
+/// Only here is silence a fault: a server says nothing while it receives.
+pub fn for_downloads(proxy: &Proxy) -> Result<ClientBuilder> {
+    Ok(for_uploads(proxy)?.read_timeout(SILENCE_DEADLINE))
+}
+
+pub async fn send(request: RequestBuilder) -> Result<Response> {
+    // A redirect's address can hold a signature.
+    Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+}
+
+pub async fn read_document(mut response: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        ensure!(body.len() <= DOCUMENT_LIMIT, "it is larger than {} MiB", DOCUMENT_LIMIT >> 20);
+    }
+    Ok(body)
+}
+
 impl Client {
-    /// Trusts the system's store. Without a `proxy`, the usual variables apply.
     pub fn new(mirror: Option<String>, proxy: &Proxy, progress: Reporter) -> Result<Self> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("skeg/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_DEADLINE)
-            .read_timeout(SILENCE_DEADLINE)
-            .timeout(FILE_DEADLINE);
-        let proxies = [proxy.http.as_ref().map(reqwest::Proxy::http), proxy.https.as_ref().map(reqwest::Proxy::https)];
-        for chosen in proxies.into_iter().flatten() {
-            let chosen = chosen.map_err(reqwest::Error::without_url).context("bad proxy")?;
-            builder = builder.proxy(chosen.no_proxy(NoProxy::from_string(&proxy.no_proxy.join(","))));
-        }
-        let http = builder.build().context("cannot set up downloads")?;
-        Ok(Self { http, mirror, progress, has_connected: AtomicBool::new(false) })
+        Ok(Self { mirror, ..Self::plain(for_downloads(proxy)?, progress)? })
+    }
+
+    pub fn logging_in(http: ClientBuilder, login: Login, progress: Reporter) -> Result<Self> {
+        Ok(Self { login: Some(login), ..Self::plain(http, progress)? })
+    }
+
+    fn plain(http: ClientBuilder, progress: Reporter) -> Result<Self> {
+        let http = http.build().context("cannot set up HTTP")?;
+        Ok(Self { http, mirror: None, login: None, progress, has_connected: AtomicBool::new(false) })
     }
 
     /// Where `HOST/PATH` is.
     pub fn site_url(&self, file: &str) -> Result<Url> {
-        self.url("https://", file)
-    }
-
-    pub fn registry_url(&self, path: &str) -> Result<Url> {
-        self.url(&format!("https://{REGISTRY}/"), &format!("v2/{path}"))
-    }
-
-    fn url(&self, official: &str, rest: &str) -> Result<Url> {
-        let url = match &self.mirror {
-            Some(mirror) => format!("{}/{rest}", mirror.trim_end_matches('/')),
-            None => format!("{official}{rest}"),
-        };
+        let url = format!("{}/{file}", self.mirror.as_ref().map_or("https:/", |mirror| mirror.trim_end_matches('/')));
         url.parse().context("`artifacts.mirror` is not a URL")
     }
 
@@ -78,15 +94,8 @@ impl Client {
     }
 
     pub async fn document(&self, url: &Url, accept: &str) -> Result<(HeaderMap, Vec<u8>)> {
-        let read = |mut response: Response| async move {
-            let mut body = Vec::new();
-            while let Some(chunk) = response.chunk().await? {
-                body.extend(chunk);
-                ensure!(body.len() <= DOCUMENT_LIMIT, "it is larger than {} MiB", DOCUMENT_LIMIT >> 20);
-            }
-            Ok((response.headers().clone(), body))
-        };
-        self.get(url, accept, read).await
+        let read = |response: Response| async move { Ok((response.headers().clone(), read_document(response).await?)) };
+        self.request(Method::GET, url, |request| request.header(ACCEPT, accept), read).await
     }
 
     /// Saves a file at `path`, and fails unless it has this SHA-256.
@@ -113,17 +122,25 @@ impl Client {
             (self.progress)(Progress { finished: true, ..state });
             Ok(())
         };
-        self.get(url, "*/*", save).await
+        self.request(Method::GET, url, |bare| bare, save).await
     }
 
-    async fn get<T, F>(&self, url: &Url, accept: &str, read: impl Fn(Response) -> F) -> Result<T>
+    pub async fn request<T, F>(
+        &self,
+        method: Method,
+        url: &Url,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+        read: impl Fn(Response) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let attempt = || async {
-            let response = self.http.get(url.clone()).header(ACCEPT, accept).send().await;
-            // A redirect's address can hold a signature.
-            let response = response.map_err(reqwest::Error::without_url)?;
+            let request = || fill(self.http.request(method.clone(), url.clone()));
+            let response = match &self.login {
+                Some(login) => login.send(&self.http, url, request).await?,
+                None => send(request()).await?,
+            };
             self.has_connected.store(true, Ordering::Relaxed);
             ensure!(response.status() != StatusCode::NOT_FOUND, NotFound);
             read(response.error_for_status().map_err(reqwest::Error::without_url)?).await
@@ -139,7 +156,7 @@ impl Client {
         let site = url.origin().ascii_serialization();
         result.map_err(|error| match error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
             true => error.context(Unreachable { site }),
-            false => error.context(format!("cannot get {site}{}", url.path())),
+            false => error.context(format!("cannot {} {site}{}", method.as_str().to_lowercase(), url.path())),
         })
     }
 
