@@ -56,7 +56,7 @@ pub(crate) fn objects_at(path: &Path) -> Result<Vec<Value>> {
 }
 
 /// Reads as kubectl does: `0644` is octal, `no` is false, and the last of repeated keys wins.
-pub(crate) fn parse(text: &str) -> Result<Vec<Value>> {
+pub fn parse(text: &str) -> Result<Vec<Value>> {
     if let Ok(document) = serde_json::from_str(text) {
         return Ok(vec![document]);
     }
@@ -73,7 +73,8 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Value>> {
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 
-pub(crate) fn objects(text: &str) -> Result<Vec<Value>> {
+/// The Kubernetes objects of YAML or JSON text, with lists taken apart.
+pub fn objects(text: &str) -> Result<Vec<Value>> {
     let mut found = Vec::new();
     for (index, mut document) in parse(text)?.into_iter().enumerate() {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
@@ -126,7 +127,7 @@ pub(crate) fn label(object: &Value) -> String {
 }
 
 /// Leaves only what a server would hold just as it is written.
-pub(crate) fn normalize(object: &mut Value) -> Result<()> {
+pub fn normalize(object: &mut Value) -> Result<()> {
     let is_secret = object["apiVersion"] == "v1" && object["kind"] == "Secret";
     let is_aggregated = object["kind"] == "ClusterRole" && object["aggregationRule"].is_object();
     let fields = object.as_object_mut().context("it is not a mapping")?;

@@ -85,7 +85,7 @@ fn containers(value: &mut Value) -> Vec<&mut Value> {
     }
 }
 
-pub(crate) fn images(value: &mut Value) -> impl Iterator<Item = &mut String> {
+pub fn images(value: &mut Value) -> impl Iterator<Item = &mut String> {
     containers(value).into_iter().filter_map(image)
 }
 

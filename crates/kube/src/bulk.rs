@@ -57,6 +57,21 @@ pub async fn poll<F: Future<Output = Result<Option<String>>>>(deadline: Duration
     Ok(())
 }
 
+/// Repeats a request while it is refused for a reason that may pass. An error is in the server's own words.
+pub async fn patiently<T, F: Future<Output = Result<T>>>(deadline: Duration, attempt: impl Fn() -> F) -> Result<T> {
+    let answer = std::sync::Mutex::new(None);
+    let check = || async {
+        match attempt().await {
+            Ok(value) => *answer.lock().expect("no holder panics") = Some(value),
+            Err(error) if may_pass(&error) => return Ok(Some(reason(&error))),
+            Err(error) => return Err(anyhow!(reason(&error))),
+        }
+        Ok(None)
+    };
+    poll(deadline, check).await?;
+    Ok(answer.into_inner().expect("no holder panics").expect("the poll ends with an answer"))
+}
+
 impl Api {
     /// Those of the objects that exist.
     pub async fn read<'a>(&self, kinds: &Kinds, ids: impl IntoIterator<Item = &'a Id>) -> Result<HashMap<Id, Value>> {
@@ -95,14 +110,8 @@ impl Api {
 
     /// Applies an object, again and again while it is refused for a reason that may pass.
     pub async fn apply_patiently(&self, kinds: &Kinds, id: &Id, object: &Value, deadline: Duration) -> Result<()> {
-        let attempt = || async {
-            match self.apply_at(&kinds.path(id)?, "", object).await {
-                Ok(_) => Ok(None),
-                Err(error) if may_pass(&error) => Ok(Some(reason(&error))),
-                Err(error) => Err(anyhow!(reason(&error))),
-            }
-        };
-        poll(deadline, attempt).await.with_context(|| format!("cannot apply {id}"))
+        let attempt = || async { self.apply_at(&kinds.path(id)?, "", object).await };
+        patiently(deadline, attempt).await.map(drop).with_context(|| format!("cannot apply {id}"))
     }
 
     /// Deletes the objects with all that they own, and waits until they are gone.

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use bulk::{in_parallel, is_verdict, poll, reason};
+pub use bulk::{in_parallel, is_verdict, patiently, poll, reason};
 pub use conditions::{Condition, conditions, is_stale, unmet};
 pub use difference::{changed_fields, plainly_holds};
 pub use follow::Wait;
@@ -59,7 +59,8 @@ pub fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Api {
-    async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+    /// Any request with a body. `path` may end in a query.
+    pub async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
         Ok(self.0.request(request.body(serde_json::to_vec(body)?)?).await?)
     }
@@ -74,8 +75,16 @@ impl Api {
 
     /// Every object of a collection whose fields match, page by page.
     pub async fn list<T: DeserializeOwned>(&self, path: &str, fields: Option<&str>) -> Result<Vec<T>> {
-        let mut params = ListParams { field_selector: fields.map(Into::into), ..ListParams::default().limit(PAGE) };
-        let mut items = Vec::new();
+        self.pages(path, ListParams { field_selector: fields.map(Into::into), ..ListParams::default() }).await
+    }
+
+    /// Every object of a collection whose labels match, page by page.
+    pub async fn list_labelled<T: DeserializeOwned>(&self, path: &str, labels: &str) -> Result<Vec<T>> {
+        self.pages(path, ListParams::default().labels(labels)).await
+    }
+
+    async fn pages<T: DeserializeOwned>(&self, path: &str, params: ListParams) -> Result<Vec<T>> {
+        let (mut params, mut items) = (params.limit(PAGE), Vec::new());
         loop {
             let page: Page<T> = self.0.request(kube::core::Request::new(path).list(&params)?).await?;
             items.extend(page.items);
