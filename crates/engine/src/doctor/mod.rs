@@ -1,5 +1,6 @@
 //! What is wrong with a cluster, and what to do about it. Only the hosts need answer.
 
+mod certificates;
 mod cluster;
 mod etcd;
 mod node;
@@ -83,11 +84,12 @@ impl Engine {
     /// Changes nothing and takes no lock. With `archive`, it also writes a support archive there.
     pub async fn doctor(&self, name: &str, archive: Option<&Path>) -> Result<Diagnosis> {
         let (run, opening) = self.look(Subject::Name(name)).await?;
+        let certificates = certificates::examine(&opening.record, run.certificate_report(&opening).await);
         let (survey, api_error) = Survey::take_regardless(&run, opening).await?;
         let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
         let (nodes, etcd, cluster) =
             tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));
-        let mut findings: Vec<_> = nodes.into_iter().flatten().chain(etcd).chain(cluster).collect();
+        let mut findings: Vec<_> = nodes.into_iter().flatten().chain(etcd).chain(cluster).chain(certificates).collect();
         findings.sort();
         let redactor = redact::Redactor::new(&survey.record)?;
         findings.iter_mut().for_each(|finding| finding.what = redactor.text(&finding.what));

@@ -6,7 +6,7 @@ use crate::lab::{self, Command, Hosts, Lab, eventually};
 use crate::local::secrecy;
 use crate::rolls::watchers;
 
-const MARKERS: [&str; 4] = ["url-marker-4f1c", "env-marker-77ab", "file-marker-90de", "object-marker-c3e5"];
+const MARKERS: [&str; 4] = ["hook-marker-4f1c", "env-marker-77ab", "file-marker-90de", "object-marker-c3e5"];
 const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; export ETCDCTL_CACERT=ca.crt ETCDCTL_COMMAND_TIMEOUT=60s \
     ETCDCTL_CERT=healthcheck-client.crt ETCDCTL_KEY=healthcheck-client.key";
 
@@ -43,7 +43,7 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
         cluster
             .set("backups", json!({"recipients": [recipient], "every": "10s", "keep": 1}))
             .set("components.etcd.flags", json!({"quota-backend-bytes": "16000000"}))
-            .set("proxy.https", format!("http://me:{}@10.77.0.1:3128", MARKERS[0]))
+            .set("hooks.beforeRoll", json!([{"command": ["notify", MARKERS[0]]}]))
             .set("components.etcd.env.ETCD_UNKNOWN", MARKERS[1])
             .set("components.apiServer.files", json!([{"path": "/etc/note", "from": lab.write("note", MARKERS[2])}]));
         cluster.apply().ok();
@@ -70,6 +70,7 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
         let pid = |node, pattern: &str| on(node, &format!("pgrep -f '^/opt/skeg/.*bin/{pattern}'")).ok();
         on(worker, &format!("kill -STOP {}; ip route flush proto 107", pid(worker, "skeg agent"))).ok();
         on(worker, "mount -t tmpfs -o size=8m none /var/lib/kubelet").ok();
+        on(worker, "echo damaged >/etc/kubernetes/pki/kube-proxy.crt").ok();
         on(plane, &format!("echo '# edited' >>/etc/containerd/config.toml; kill -STOP {}", pid(plane, "etcd "))).ok();
         await_findings(
             lab,
@@ -77,6 +78,7 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
                 &format!("problem disk {worker}: the disk of /var/lib/kubelet has 8 MiB free"),
                 &format!("problem routes {worker}: it has no route to the pods of `{plane}`"),
                 &format!("problem dns {worker}"),
+                &format!("problem certificates {worker}: /etc/kubernetes/pki/kube-proxy.crt: it is missing or damaged"),
                 "problem etcd -: etcd has no quorum",
                 &format!("--from-member {plane}"),
                 &format!("problem units {plane}: etcd is "),
