@@ -40,7 +40,7 @@ pub struct Azure {
     /// From where the control plane is reached
     #[arg(long, default_value = "Public", value_parser = ENDPOINT_ACCESS, value_name = "ACCESS")]
     endpoint_access: String,
-    /// The subnet of the Private Link's NAT addresses
+    /// The subnet of the Private Link's NAT addresses [default: the infrastructure's]
     #[arg(long, value_parser = subnet, value_name = "ID")]
     endpoint_access_private_nat_subnet_id: Option<String>,
     /// Further subscriptions that may use the Private Link
@@ -143,7 +143,7 @@ impl Platform for Azure {
             &mut draft.spec,
             json!({"issuerURL": issuer, "secretEncryption": encryption, "services": ingress.services()}),
         );
-        let mut settings = self.settings(&infra)?;
+        let mut settings = self.settings(draft, &infra)?;
         extend(&mut settings, json!({"subscriptionID": subscription, "tenantID": tenant}));
         draft.set_platform("Azure", settings);
         self.machines.add_pools(draft, &infra)
@@ -151,12 +151,15 @@ impl Platform for Azure {
 }
 
 impl Azure {
-    fn settings(&self, infra: &Document) -> Result<Value> {
+    fn settings(&self, draft: &Draft, infra: &Document) -> Result<Value> {
         let is_private = self.endpoint_access != "Public";
         let link = compact(json!({
-            "natSubnetID": self.endpoint_access_private_nat_subnet_id,
+            "natSubnetID": self.endpoint_access_private_nat_subnet_id.as_deref().unwrap_or(infra.text("natSubnetID")),
             "additionalAllowedSubscriptions": self.endpoint_access_private_additional_allowed_subscriptions,
         }));
+        if is_private && link == json!({}) {
+            draft.need("--endpoint-access-private-nat-subnet-id", "")?;
+        }
         Ok(compact(json!({
             "azureAuthenticationConfig": authentication(infra),
             "location": infra.needed("region")?,

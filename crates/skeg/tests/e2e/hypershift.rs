@@ -1,6 +1,7 @@
 //! `skeg hypershift`. No operator runs here: the tests write the statuses that it would.
 
 mod inputs;
+mod life;
 mod reference;
 mod rendering;
 

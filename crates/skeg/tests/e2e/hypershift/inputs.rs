@@ -123,6 +123,7 @@ fn azure() -> (Value, Value) {
     let owners = "cloudProvider controlPlaneOperator disk file imageRegistry ingress network nodePoolManagement";
     workload["workloadIdentities"] = each(owners, |_| json!({"clientID": UUID}));
     workload["kmsClientID"] = json!(UUID);
+    workload["natSubnetID"] = json!(format!("{network}/virtualNetworks/lan/subnets/nat"));
     let mut control_plane = each(owners, |owner| json!({"credentialsSecretName": owner}));
     control_plane["managedIdentitiesKeyVault"] = json!({"name": "safe", "tenantID": UUID});
     managed["controlPlaneMIs"] = json!({"controlPlane": control_plane});

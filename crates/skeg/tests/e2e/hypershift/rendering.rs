@@ -108,6 +108,7 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (aws, "--infra-json azure-managed.json", "is for `amazon-1`"),
         (aws, "--iam-json powervs.json", "has no text in `karpenterRoleARN`"),
         (azure, "--azure-creds broken", "not sound JSON or YAML"),
+        (azure, "--endpoint-access Private --render=false", "nat-subnet-id is required"),
         (azure, "--marketplace-sku a", "need each other"),
         (azure, "--managed-identities-file a", "--data-plane-identities-file"),
         (azure, "--external-dns-domain azure.test", "would shadow"),
