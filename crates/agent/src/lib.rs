@@ -8,6 +8,7 @@ mod api;
 mod backups;
 mod balancer;
 mod handover;
+mod hosted;
 mod netlink;
 mod network;
 mod nft;
@@ -31,14 +32,20 @@ pub fn run() -> Result<()> {
     block_on(service::run(inherited))
 }
 
+/// Runs in the pod of a hosted control plane until SIGTERM.
+pub fn serve_hosted() -> Result<()> {
+    block_on(hosted::serve())
+}
+
 /// Removes what a stopped agent has left on this host, except for volumes.
 pub fn clean_up() -> Result<()> {
     block_on(async {
         // Without a configuration the address is unknown, and is left to expire.
-        if let Ok(settings) = settings::load()
-            && let Some(shared) = &settings.config.virtual_ip
+        if let Ok(settings::Settings { config, .. }) = settings::load()
+            && let Some(address) =
+                config.virtual_ip.map(|it| it.address).or(config.hosted.map(|it| it.address_for_pods))
         {
-            netlink::Netlink::open()?.remove_leased_address(shared.address).await?;
+            netlink::Netlink::open()?.remove_leased_address(address).await?;
         }
         network::clean_up().await?;
         policy::clean_up().await?;

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skeg_protocol::agent::Config;
+use skeg_protocol::hosted::Endpoint;
 use skeg_protocol::paths;
 use skeg_spec::Plugin;
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,7 +17,7 @@ use crate::balancer::Balancer;
 use crate::handover::{self, Inherited};
 use crate::task::{Retry, Task, absent_is_fine, write_file};
 use crate::virtual_ip::{Membership, VirtualIp};
-use crate::{backups, network, policy, renewal, settings, sys, volumes};
+use crate::{backups, hosted, network, policy, renewal, settings, sys, volumes};
 
 struct Agent {
     program: String,
@@ -27,6 +28,8 @@ struct Agent {
     /// The network, the volumes, the backups and renewal, with the configuration that they follow.
     followers: Option<(Config, [Task; 4])>,
     policy: Option<(Config, Task)>,
+    /// Kept apart, so that no other change of the configuration cuts them.
+    tunnels: Option<(Endpoint, Task)>,
 }
 
 pub async fn run(inherited: Inherited) -> Result<()> {
@@ -39,8 +42,15 @@ pub async fn run(inherited: Inherited) -> Result<()> {
 
     let Inherited { program, state, descriptors } = inherited;
     let balancer = Balancer::resume(&state, descriptors)?;
-    let mut agent =
-        Agent { program, balancer, virtual_ip: None, held_address: state.held_address, followers: None, policy: None };
+    let mut agent = Agent {
+        program,
+        balancer,
+        virtual_ip: None,
+        held_address: state.held_address,
+        followers: None,
+        policy: None,
+        tunnels: None,
+    };
     let mut retry = Retry::default();
     loop {
         let outcome = agent.configure().await;
@@ -50,7 +60,8 @@ pub async fn run(inherited: Inherited) -> Result<()> {
             biased;
             _ = terminate.recv() => break,
             _ = reload.recv() => {}
-            () = sleep(pause), if failed => {}
+            // The name of a hosted API may come to mean other addresses.
+            () = sleep(pause), if failed || agent.tunnels.is_some() => {}
         }
     }
     match agent.virtual_ip {
@@ -66,7 +77,7 @@ impl Agent {
         let replacement = if program == self.program { Ok(()) } else { self.replace_with(&program).await };
         let settings = settings::load()?;
         let policy = self.configure_policy(&settings.config).await;
-        let balancer = self.balancer.configure(&settings.config).await;
+        let balancer = self.configure_balancer(settings.config.clone()).await;
         let virtual_ip = self.configure_virtual_ip(&settings.config).await;
         let followers = self.configure_followers(settings.config).await;
         if let Err(error) = replacement.and(policy).and(balancer).and(virtual_ip).and(followers) {
@@ -84,6 +95,15 @@ impl Agent {
             handover::exec(program, &handover::State { held_address: self.held_address, ..state }, sockets)
         };
         match self.balancer.lend_sockets(exec)? {}
+    }
+
+    async fn configure_balancer(&mut self, mut config: Config) -> Result<()> {
+        self.tunnels.take_if(|(followed, _)| config.hosted.as_ref().is_none_or(|remote| remote.endpoint != *followed));
+        if let Some(remote) = &config.hosted {
+            self.tunnels.get_or_insert_with(|| (remote.endpoint.clone(), hosted::start(remote.endpoint.clone())));
+            config.api_servers = hosted::prepare(remote).await?;
+        }
+        self.balancer.configure(&config).await
     }
 
     async fn configure_virtual_ip(&mut self, config: &Config) -> Result<()> {

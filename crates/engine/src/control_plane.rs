@@ -10,6 +10,7 @@ use skeg_protocol::Body;
 use skeg_protocol::calls::{Http, Server};
 use skeg_providers::Machine;
 
+use crate::hosted::Direct;
 use crate::machines::Machines;
 use crate::retry;
 
@@ -22,11 +23,18 @@ pub(crate) struct ControlPlane {
     pub nodes: Vec<Machine>,
     /// Those whose API server is ready, as far as this run knows.
     serving: Mutex<BTreeSet<String>>,
+    /// The way to a hosted one, which has no nodes.
+    pub hosted: Option<Direct>,
 }
 
 impl ControlPlane {
-    pub fn new(machines: Arc<Machines>, nodes: Vec<Machine>, serving: BTreeSet<String>) -> Arc<Self> {
-        Arc::new(Self { machines, nodes, serving: serving.into() })
+    pub fn new(
+        machines: Arc<Machines>,
+        nodes: Vec<Machine>,
+        serving: BTreeSet<String>,
+        hosted: Option<Direct>,
+    ) -> Arc<Self> {
+        Arc::new(Self { machines, nodes, serving: serving.into(), hosted })
     }
 
     pub fn set_serving(&self, node: &str, serving: bool) {
@@ -37,6 +45,10 @@ impl ControlPlane {
     pub fn serving(&self) -> Vec<Machine> {
         let serving = self.serving.lock().unwrap();
         self.nodes.iter().filter(|node| serving.contains(&node.name)).cloned().collect()
+    }
+
+    pub fn serves(&self) -> bool {
+        self.hosted.as_ref().map_or_else(|| !self.serving().is_empty(), |hosted| hosted.serves)
     }
 
     /// The API, through any ready server. Every request that skeg makes is safe to repeat.
@@ -58,6 +70,10 @@ impl ControlPlane {
     }
 
     async fn send_to_any(&self, call: &(dyn Fn(Server) -> Http + Send + Sync)) -> Result<(u16, Body)> {
+        if let Some(hosted) = &self.hosted {
+            let call = call(Server::Api(std::net::Ipv4Addr::LOCALHOST.into()));
+            return unless_passing_fault(call.path.clone(), hosted.send(call).await?).await;
+        }
         let mut failure = anyhow!("no API server is ready");
         for node in self.serving() {
             match self.send(&node, call).await {
@@ -70,18 +86,22 @@ impl ControlPlane {
 
     async fn send(&self, node: &Machine, call: &(dyn Fn(Server) -> Http + Send + Sync)) -> Result<(u16, Body)> {
         let call = call(Server::Api(node.addresses[0]));
-        // An eviction's 500 is a verdict on the pod's budgets, not a passing fault.
-        let is_eviction = call.path.contains("/eviction");
-        match self.machines.connect(node).await?.download(call).await? {
-            (status @ 500.., mut body) if !is_eviction => {
-                let mut text = String::new();
-                tokio::io::AsyncReadExt::read_to_string(&mut body, &mut text).await?;
-                if skeg_kube::is_verdict(&text) {
-                    return Ok((status, Box::pin(std::io::Cursor::new(text))));
-                }
-                bail!("status {status}: {:.300}", text.trim())
+        unless_passing_fault(call.path.clone(), self.machines.connect(node).await?.download(call).await?).await
+    }
+}
+
+async fn unless_passing_fault(path: String, response: (u16, Body)) -> Result<(u16, Body)> {
+    // An eviction's 500 is a verdict on the pod's budgets, not a passing fault.
+    let is_eviction = path.contains("/eviction");
+    match response {
+        (status @ 500.., mut body) if !is_eviction => {
+            let mut text = String::new();
+            tokio::io::AsyncReadExt::read_to_string(&mut body, &mut text).await?;
+            if skeg_kube::is_verdict(&text) {
+                return Ok((status, Box::pin(std::io::Cursor::new(text))));
             }
-            response => Ok(response),
+            bail!("status {status}: {:.300}", text.trim())
         }
+        response => Ok(response),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use futures::future::{join_all, try_join_all};
 use serde::Serialize;
-use skeg_plan::{Action, Change, Disturbance, Step};
+use skeg_plan::{Action, Change, Disturbance, HostedStep, Step};
 use skeg_spec::{Component, Role, Version};
 
 use crate::execute::{Executor, release_leases};
@@ -35,6 +35,20 @@ fn is_power(step: &Step) -> bool {
     matches!(step.action, Action::Make | Action::PowerOn)
 }
 
+/// The steps of a plan that can run before the cluster is looked at again.
+fn first_of(steps: &[Step]) -> fn(&Step) -> bool {
+    let publishes = |step: &Step| step.action == Action::Hosted(HostedStep::Publish);
+    // All that is rendered depends on a hosted control plane's address, and what a machine gets on its facts.
+    if steps.iter().any(publishes) {
+        publishes
+    } else if steps.iter().any(is_power) {
+        use HostedStep::*;
+        |step| is_power(step) || matches!(step.action, Action::Hosted(DeliverImage { .. } | Define { .. }))
+    } else {
+        |_| true
+    }
+}
+
 impl Run<'_> {
     pub async fn converge(&self, mut opening: Opening) -> Result<Outcome> {
         let (mut approved, mut rounds, mut allowed) = (BTreeMap::new(), 0, SPARE_ROUNDS);
@@ -53,7 +67,9 @@ impl Run<'_> {
             }
             self.approve(&survey, &proposal, &mut approved)?;
             self.approve_pruning()?;
-            self.machines.provider.authenticate().await?;
+            if !survey.record.members.is_empty() {
+                self.machines.provider.authenticate().await?;
+            }
             let steps = &proposal.plan.steps;
             let founding = steps.iter().any(|step| matches!(step.action, Action::FoundEtcd { .. }));
             if founding {
@@ -67,10 +83,9 @@ impl Run<'_> {
             self.commit(&survey).await?;
             self.announce(summary(&proposal)).await?;
 
-            // What is rendered for a machine depends on its facts, so new machines are looked at before all else.
-            let powers = steps.iter().any(is_power);
-            Executor::new(self, &survey).execute(&proposal.plan, |step| !powers || is_power(step)).await?;
-            show_plan = !steps.iter().any(|step| step.action == Action::Make);
+            Executor::new(self, &survey).execute(&proposal.plan, first_of(steps)).await?;
+            show_plan =
+                !steps.iter().any(|step| matches!(step.action, Action::Make | Action::Hosted(HostedStep::Publish)));
             // Each stage of a rotation is a roll of its own.
             if steps.iter().any(|step| step.action == Action::AdvanceRotation) {
                 allowed = allowed.max(rounds + SPARE_ROUNDS);
@@ -168,8 +183,11 @@ impl Run<'_> {
     /// Notes the version that every node now runs, and drops the programs of all but it and the one before.
     async fn settle(&self, survey: &Survey) -> Result<()> {
         let (version, before) = (survey.stage.nodes, survey.record.settled);
-        let kubelets = || survey.working().filter_map(|(_, seen)| seen.observation.services.get(&Component::Kubelet));
-        if before == Some(version) || kubelets().any(|kubelet| kubelet.version != version) {
+        let lags = |(member, seen): (_, &crate::machines::Seen)| {
+            let kubelet = seen.observation.services.get(&Component::Kubelet);
+            kubelet.is_some_and(|kubelet| kubelet.version != survey.stage_of(member).nodes)
+        };
+        if before == Some(version) || survey.working().any(lags) {
             return Ok(());
         }
         self.update(|record| (record.previous, record.settled) = (before, Some(version))).await?;
@@ -200,6 +218,7 @@ fn summary(proposal: &Proposal) -> String {
     let headlines = proposal.plan.steps.iter().filter_map(|step| match step.action {
         Converge { component: Component::Kubelet, change: Change::Install, .. } => Some("add a node".into()),
         Converge { change: Change::Install, .. } | Make | Claim | Stage { .. } | AwaitReady | Hook { .. } => None,
+        Hosted(HostedStep::DeliverImage { .. } | HostedStep::Define { .. }) => None,
         Rehearse | AddLearner | Promote | YieldLeadership | Stop { .. } | Drain | Uncordon | Destroy => None,
         action => (!action.is_bookkeeping()).then(|| action.to_string()),
     });

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skeg_plan::EtcdMember;
+use skeg_protocol::Connection;
 use skeg_protocol::calls::{Http, Server};
 use skeg_providers::Machine;
 use skeg_render::{Member, peer_url};
@@ -47,6 +48,21 @@ impl Listed {
     }
 }
 
+/// One call to the member behind `connection`, with no deadline.
+pub(crate) async fn ask<T: DeserializeOwned>(connection: &Connection, call: &str, request: Value) -> Result<T> {
+    let (path, body) = (format!("/v3/{call}"), request.to_string().into());
+    let http = Http { server: Server::Etcd, method: "POST".into(), path, headers: Vec::new(), body };
+    let (status, mut body) = connection.download(http).await?;
+    let mut text = String::new();
+    body.read_to_string(&mut text).await?;
+    if status != 200 {
+        let message =
+            serde_json::from_str::<Value>(&text).ok().and_then(|error| error["message"].as_str().map(String::from));
+        bail!(message.unwrap_or(text));
+    }
+    Ok(serde_json::from_str(&text)?)
+}
+
 impl ControlPlane {
     pub async fn etcd<T: DeserializeOwned>(&self, node: &Machine, call: &str, request: Value) -> Result<T> {
         self.etcd_within(node, call, request, CALL_DEADLINE).await
@@ -59,20 +75,7 @@ impl ControlPlane {
         request: Value,
         deadline: Duration,
     ) -> Result<T> {
-        let exchange = async {
-            let (path, body) = (format!("/v3/{call}"), request.to_string().into());
-            let http = Http { server: Server::Etcd, method: "POST".into(), path, headers: Vec::new(), body };
-            let (status, mut body) = self.machines.connect(node).await?.download(http).await?;
-            let mut text = String::new();
-            body.read_to_string(&mut text).await?;
-            if status != 200 {
-                let message = serde_json::from_str::<Value>(&text)
-                    .ok()
-                    .and_then(|error| error["message"].as_str().map(String::from));
-                bail!(message.unwrap_or(text));
-            }
-            Ok(serde_json::from_str(&text)?)
-        };
+        let exchange = async { ask(&self.machines.connect(node).await?, call, request).await };
         let answer = tokio::time::timeout(deadline, exchange).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
         answer.with_context(|| format!("etcd on `{}`", node.name))
     }
@@ -144,5 +147,16 @@ impl ControlPlane {
 
     pub async fn move_leader(&self, from: &Machine, to: u64) -> Result<()> {
         self.etcd::<Value>(from, "maintenance/transfer-leadership", json!({"targetID": to.to_string()})).await.map(drop)
+    }
+}
+
+impl crate::survey::Survey {
+    /// The name of a node or pod whose member serves, and a connection to it.
+    pub async fn any_etcd_member(&self) -> Result<(String, Connection)> {
+        if self.hosted.is_some() {
+            return crate::hosted::replica(&self.record, None).await;
+        }
+        let (node, _) = self.control_plane.etcd_others(None).await?;
+        Ok((node.name.clone(), self.control_plane.machines.connect(node).await?))
     }
 }

@@ -17,6 +17,7 @@ impl Engine {
     /// Nothing is stored until a plan has been accepted.
     pub(crate) async fn intend(&self, record: &mut Record, cluster: &Cluster) -> Result<()> {
         refuse_fixed_changes(record.spec(), &cluster.spec)?;
+        record.refuse_to_move(cluster)?;
         if let Some(backups) = &cluster.spec.backups {
             let unusable = |error| BadInput(format!("`backups.recipients`: {error:#}"));
             skeg_state::encryption::encryptor(&backups.recipients).map_err(unusable)?;

@@ -12,6 +12,7 @@ mod etcd;
 mod etcd_storage;
 mod events;
 mod execute;
+mod hosted;
 mod intent;
 mod machines;
 mod node_object;

@@ -30,6 +30,7 @@ pub(crate) struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<String>,
     pub resource_version: String,
     pub labels: BTreeMap<String, String>,

@@ -39,6 +39,8 @@ pub(crate) struct Record {
     #[serde(default)]
     pub renewed: i64,
     pub site: Option<Site>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<crate::hosted::Published>,
     pub members: Vec<Member>,
     /// Never shrinks, so that removing a control plane restarts no other.
     pub api_names: BTreeSet<String>,
@@ -77,6 +79,7 @@ impl Record {
             rotation: None,
             renewed: 0,
             site: None,
+            published: None,
             members: Vec::new(),
             api_names: BTreeSet::new(),
             founders: Vec::new(),
@@ -126,7 +129,11 @@ impl Record {
 
     /// A local cluster always has one, so that its address outlives any one node.
     pub fn virtual_ip(&self) -> Option<IpAddr> {
-        self.spec().control_plane.virtual_ip.or(self.site.as_ref().map(Site::virtual_ip))
+        self.spec().control_plane.virtual_ip.or(self
+            .site
+            .as_ref()
+            .filter(|_| !self.spec().is_hosted())
+            .map(Site::virtual_ip))
     }
 
     /// The API's URL for people.
@@ -138,7 +145,8 @@ impl Record {
             Some((as_reached.cloned().unwrap_or_else(|| member.address().to_string()), ports::API))
         };
         let virtual_ip = self.virtual_ip().map(|address| (address.to_string(), ports::API));
-        let endpoint = virtual_ip.or_else(|| self.spec().control_plane.endpoint_parts()).or_else(first);
+        let published = self.published_at().map(|at| (at.host.clone(), at.api_port));
+        let endpoint = published.or(virtual_ip).or_else(|| self.spec().control_plane.endpoint_parts()).or_else(first);
         let (host, port) = endpoint.context("the cluster has no control plane yet")?;
         Ok(match host.parse() {
             Ok(address) => format!("https://{}", SocketAddr::new(address, port)),
@@ -156,6 +164,7 @@ impl Record {
             addresses: member.bare_addresses(),
             ports: pool.filter(|_| is_first).map_or_else(Vec::new, |pool| pool.ports.to_vec()),
             mounts: pool.map_or_else(Vec::new, |pool| pool.mounts.to_vec()),
+            outlets: self.outlets(),
         }
     }
 
@@ -170,6 +179,7 @@ impl Record {
 
     pub fn renderer(&self) -> skeg_render::Cluster<'_> {
         let Self { id, keys, members, api_names, inputs, .. } = self;
-        skeg_render::Cluster { id, spec: self.spec(), keys, members, virtual_ip: self.virtual_ip(), api_names, inputs }
+        let (spec, virtual_ip, published) = (self.spec(), self.virtual_ip(), self.published_at());
+        skeg_render::Cluster { id, spec, keys, members, virtual_ip, api_names, inputs, published }
     }
 }

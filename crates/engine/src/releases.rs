@@ -42,12 +42,23 @@ impl Stage {
         }
     }
 
+    /// For the nodes of a pool that goes no further than `held`.
+    pub fn capped(&self, held: Option<Version>) -> Self {
+        let cap = |version: Version| held.map_or(version, |held| version.min(held));
+        Self { nodes: cap(self.nodes), first: cap(self.first), ..self.clone() }
+    }
+
     pub fn first_level(&self, component: Component) -> Level {
         if self.first == self.nodes { self.level(component) } else { Level::of(self.first) }
     }
 }
 
 impl Record {
+    /// The version at which its pool stays, whatever the control plane's.
+    pub fn held_version(&self, member: &skeg_render::Member) -> Option<Version> {
+        self.spec().workers.iter().find(|pool| pool.name == member.pool)?.version?.exact()
+    }
+
     pub fn origin(&self) -> Origin {
         Origin {
             source: self.source.unwrap_or(Source::Upstream),
@@ -64,7 +75,8 @@ impl Record {
     /// The architectures to fetch for, with no host asked.
     pub fn likely_arches(&self) -> BTreeSet<Arch> {
         let named = self.spec().artifacts.node_binaries.keys().copied();
-        let others = named.chain(self.releases.iter().map(|release| release.arch));
+        let hosted = self.spec().control_plane.hosted.iter().map(skeg_spec::Hosted::arch);
+        let others = named.chain(hosted).chain(self.releases.iter().map(|release| release.arch));
         self.bundle.as_ref().map_or_else(|| others.chain([Arch::NATIVE]).collect(), |bundle| bundle.contents.arches())
     }
 
@@ -139,6 +151,11 @@ impl Engine {
                 self.pin(record, version, arch, fetch).await?;
             }
             versions.push(version);
+        }
+        for held in record.spec().workers.iter().filter_map(|pool| pool.version?.exact()).collect::<Vec<_>>() {
+            for &arch in arches {
+                self.pin(record, held, arch, fetch).await?;
+            }
         }
         let control_plane = Level { version: versions[2], emulates: course.emulates };
         Ok(Stage { control_plane, nodes: versions[1], first: versions[0], later_minors: course.later.clone() })

@@ -31,6 +31,8 @@ pub(crate) struct Run<'a> {
     pub addons: Option<crate::addons::Addons>,
     /// Whether this is the one command that may go on while the record has an unfinished restore.
     pub restores: AtomicBool,
+    /// Of a hosted control plane, once it has been reached.
+    pub management: tokio::sync::OnceCell<crate::hosted::Management>,
     lock: Option<&'a Lock>,
     /// What the store holds.
     stored: Mutex<Option<Record>>,
@@ -139,6 +141,7 @@ impl<'a> Run<'a> {
             machines,
             addons,
             restores: false.into(),
+            management: Default::default(),
             lock,
             stored: stored.into(),
             keepers: Default::default(),

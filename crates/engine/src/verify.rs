@@ -38,6 +38,9 @@ pub(crate) async fn verify(run: &Run<'_>, survey: &Survey) -> Result<()> {
         {
             bail!("{}: the cluster's DNS does not answer: {error:#}\n{}", member.name, dns_pods(&api).await);
         }
+        if spec.is_hosted() {
+            crate::hosted::check_tunnel(&api, &member.name, timeout).await?;
+        }
         stayed_up(member, &connection, before).await
     };
     // A control plane that cannot join yet runs no kubelet, and the plan has said why.

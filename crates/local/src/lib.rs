@@ -31,6 +31,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         ["connect", site, node] => enter::serve_node(&cluster(site)?.machine(node)?),
         ["init"] => init::boot(&daemon::read_order()?),
         ["dns"] => relay::dns::serve(&daemon::read_order()?),
+        ["outlet"] => relay::outlet::serve(&daemon::read_order()?),
         ["port"] => relay::port::serve(&daemon::read_order()?),
         _ => bail!("`skeg machines` is for skeg's own use"),
     }

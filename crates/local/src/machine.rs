@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
+use skeg_providers::Outlet;
 use skeg_providers::local::calls::{Start, State};
 use skeg_spec::{Mount, PortMapping};
 
@@ -40,6 +41,8 @@ struct Record {
     link: String,
     mounts: Vec<Mount>,
     relays: Vec<(PortMapping, Process)>,
+    #[serde(default)]
+    outlets: Vec<(Outlet, Process)>,
 }
 
 impl Record {
@@ -90,13 +93,14 @@ impl<'a> Machine<'a> {
             return Ok(State::Off);
         }
         let ports = record.relays.into_iter().filter(|(_, relay)| relay.is_running()).map(|(port, _)| port).collect();
-        Ok(State::On { ports, mounts: record.mounts, relayed })
+        let outlets = record.outlets.into_iter().filter(|(_, relay)| relay.is_running()).map(|(it, _)| it).collect();
+        Ok(State::On { ports, mounts: record.mounts, outlets, relayed })
     }
 
     pub fn start(&self, call: &Start, footing: &Footing) -> Result<()> {
         let _lock = self.lock()?;
         if self.running_init()?.is_some() {
-            return self.publish(call, footing);
+            return self.publish(call, footing).and_then(|()| self.open_outlets(call, footing));
         }
         self.end()?;
         files::make_folder(self.root())?;
@@ -105,7 +109,7 @@ impl<'a> Machine<'a> {
         if started.is_err() {
             self.end()?;
         }
-        started
+        started.and_then(|()| self.open_outlets(call, footing))
     }
 
     fn boot(&self, call: &Start, footing: &Footing) -> Result<()> {
@@ -121,6 +125,7 @@ impl<'a> Machine<'a> {
             link: network::port_name(addresses[0].addr()),
             mounts: call.mounts.clone(),
             relays: self.record()?.relays,
+            outlets: Vec::new(),
         };
         self.save(&record)?;
         waiting.order(&init::Order {
@@ -153,6 +158,24 @@ impl<'a> Machine<'a> {
             record.relays.push((port.clone(), waiting.process.clone()));
             self.save(&record)?;
             waiting.order(&relay::port::Order { cgroup: relay::cgroup(&footing.cgroup), port: port.clone(), node })?;
+        }
+        Ok(())
+    }
+
+    fn open_outlets(&self, call: &Start, footing: &Footing) -> Result<()> {
+        let mut record = self.record()?;
+        let unwanted = |(outlet, relay): &mut (Outlet, Process)| !call.outlets.contains(outlet) || !relay.is_running();
+        record.outlets.extract_if(.., unwanted).try_for_each(|(_, relay)| relay.kill())?;
+        for outlet in &call.outlets {
+            if record.outlets.iter().all(|(open, _)| open != outlet) {
+                let mut command = Command::new(&footing.skeg);
+                command.args(["machines", "outlet"]);
+                let waiting = daemon::spawn(command, UnshareFlags::empty())?;
+                record.outlets.push((outlet.clone(), waiting.process.clone()));
+                self.save(&record)?;
+                let (cgroup, network) = (relay::cgroup(&footing.cgroup), self.way_in()?.0.path("ns/net"));
+                waiting.order(&relay::outlet::Order { cgroup, network, outlet: outlet.clone() })?;
+            }
         }
         Ok(())
     }
@@ -197,6 +220,7 @@ impl<'a> Machine<'a> {
     fn end_with(&self, edge: Option<File>) -> Result<()> {
         let record = self.record()?;
         record.relays.iter().try_for_each(|(_, relay)| relay.kill())?;
+        record.outlets.iter().try_for_each(|(_, relay)| relay.kill())?;
         if let Some(init) = &record.init {
             init.signal_and_wait(Signal::KILL, Duration::ZERO)?;
             record.cgroup.thaw()?;

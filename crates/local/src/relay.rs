@@ -1,6 +1,7 @@
 //! Small daemons that carry traffic between the host and the cluster.
 
 pub mod dns;
+pub mod outlet;
 pub mod port;
 
 use std::io;

@@ -20,14 +20,14 @@ use crate::{blocking, command, disk};
 
 const SNAPSHOTS_KEPT: usize = 5;
 const COPY_DEADLINE: Duration = Duration::from_secs(900);
-const ASIDE_PREFIX: &str = "etcd-aside-";
+pub const ASIDE_PREFIX: &str = "etcd-aside-";
 
 pub fn has_data(folder: &Path) -> bool {
     disk::names(folder.join("member/wal")).iter().any(|name| name.ends_with(".wal"))
 }
 
 /// Sorts in the order of time.
-fn timestamp() -> String {
+pub fn timestamp() -> String {
     jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string()
 }
 

@@ -10,6 +10,7 @@ mod dns;
 mod erase;
 mod etcd;
 mod host;
+pub mod hosted;
 mod images;
 mod layout;
 mod lock;

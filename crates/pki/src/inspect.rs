@@ -63,3 +63,12 @@ pub fn certificates_in(text: &str) -> Vec<Certificate> {
     let texts: Vec<_> = decoded.chain([text.to_owned()]).collect();
     texts.iter().flat_map(|text| blocks(text)).filter_map(|block| inspect(&block).ok()).collect()
 }
+
+/// The user and the groups that a certificate in DER names, as Kubernetes reads them.
+pub fn holder(der: &[u8]) -> Result<(String, Vec<String>)> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).context("not an X.509 certificate")?;
+    let subject = certificate.subject();
+    let user = subject.iter_common_name().last().context("it names nobody")?.as_str()?;
+    let groups = subject.iter_organization().filter_map(|group| group.as_str().ok());
+    Ok((user.into(), groups.map(Into::into).collect()))
+}

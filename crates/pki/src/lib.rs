@@ -11,7 +11,7 @@ mod token;
 mod user;
 
 pub use authority::{Authority, KeyPair, Profile, Usage, certifies};
-pub use inspect::{Certificate, certificates_in, inspect};
+pub use inspect::{Certificate, certificates_in, holder, inspect};
 pub use keys::{EncryptionKey, Issuer, Keys, Secret, SigningKey, random_hex};
 pub use kubeconfig::{embedded_kubeconfig, linked_kubeconfig};
 pub use request::SigningRequest;

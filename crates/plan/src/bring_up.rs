@@ -173,12 +173,14 @@ fn prepare_host(graph: &mut Graph, node: &Node, steps: &mut NodeSteps) {
     steps.all.extend(last);
 }
 
-/// Everything above etcd.
-pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>) {
+/// Everything above etcd. After `hosted_api`, a hosted control plane answers.
+pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp<'a>, hosted_api: Option<StepId>) {
     let nodes: Vec<_> = world.staying().filter(|node| !up.is_sidelined(node)).collect();
     // Kubelets start in the time that a new API server needs to get from answering to ready.
-    let answering = world.is_founding().then(|| graph.on_cluster(Action::AwaitApi, None));
-    let serving = api_servers(world, graph, up, answering);
+    let has_first_node = world.is_founding() && world.hosted.is_none();
+    let answering = has_first_node.then(|| graph.on_cluster(Action::AwaitApi, None));
+    up.api_expected = world.hosted.is_some();
+    let serving = if up.api_expected { hosted_api } else { api_servers(world, graph, up, answering) };
     if !up.api_expected {
         return;
     }
@@ -201,7 +203,7 @@ pub(crate) fn services<'a>(world: &'a World, graph: &mut Graph, up: &mut BringUp
         kubelets.extend(kubelet.map(|kubelet| (node, kubelet)));
         up.of(node).all.extend([images, registered].into_iter().flatten());
     }
-    if world.is_founding() {
+    if has_first_node {
         let hosts = kubelets.iter().filter(|(node, _)| node.is_control_plane()).map(|(_, kubelet)| *kubelet);
         up.first_dns = Some(graph.on_cluster(Action::StartDns, hosts.chain(answering)));
     }

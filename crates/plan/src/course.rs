@@ -1,11 +1,8 @@
 //! The way from the running versions to the wanted one, within the version-skew policy.
 
-use skeg_spec::Version;
+use skeg_spec::{KUBELET_SKEW, Version};
 
 use crate::{Blocker, Level};
-
-/// How many minors a kubelet may be behind the API servers.
-const KUBELET_SKEW: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Versions {
@@ -13,7 +10,7 @@ pub struct Versions {
     pub api_servers: Vec<Level>,
     /// The controller managers, schedulers, kubelets and kube-proxies that can be seen, on nodes that are leaving too.
     pub followers: Vec<Level>,
-    /// The kubelets that cannot, by node.
+    /// The kubelets that cannot, or that their pool holds back, by node.
     pub stranded: Vec<(String, Version)>,
 }
 

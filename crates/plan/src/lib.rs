@@ -6,6 +6,7 @@ mod blocker;
 mod bring_up;
 mod course;
 mod graph;
+mod hosted;
 mod membership;
 mod quorum;
 mod removal;
@@ -15,6 +16,7 @@ mod world;
 
 pub use blocker::Blocker;
 pub use course::{Course, Versions, check_etcd_path, course};
+pub use hosted::{Hosted, HostedStep, Template};
 pub use quorum::Guard;
 pub use skeg_spec::Phase;
 pub use step::{Action, Change, Disturbance, HookPoint, Plan, Step, StepId};
@@ -27,10 +29,13 @@ pub fn plan(world: &World) -> Plan {
     let mut graph = Graph::default();
     if let Some(blocker) = membership::hopeless(world) {
         graph.block(blocker);
-    } else if !bring_up::power_on(world, &mut graph) {
+        return graph.finish();
+    }
+    let hosted_api = hosted::bring_up(world, &mut graph);
+    if !bring_up::power_on(world, &mut graph) {
         let mut up = bring_up::prepare(world, &mut graph);
         membership::grow(world, &mut graph, &mut up);
-        bring_up::services(world, &mut graph, &mut up);
+        bring_up::services(world, &mut graph, &mut up, hosted_api);
         let removed = removal::remove(world, &mut graph, &up);
         roll::roll(world, &mut graph, &up, removed);
     }

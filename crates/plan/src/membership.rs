@@ -8,6 +8,9 @@ use crate::{Action, Blocker, Disturbance, EtcdMember, Guard, Health, Level, Mach
 
 /// Why nothing at all may be done.
 pub(crate) fn hopeless(world: &World) -> Option<Blocker> {
+    if let Some(hosted) = &world.hosted {
+        return (world.founded && !hosted.has_data).then_some(Blocker::Gone);
+    }
     let any_data = world.control_planes().any(Node::has_etcd_data);
     let is_seen = |node: &Node| matches!(node.machine, Machine::Up(_) | Machine::Absent);
     if world.is_founding() {

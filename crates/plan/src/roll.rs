@@ -6,7 +6,7 @@ use crate::bring_up::BringUp;
 use crate::course::check_etcd_path;
 use crate::graph::Graph;
 use crate::removal::{may_leave, others_healthy};
-use crate::{Action, Blocker, Change, HookPoint, Level, Node, Phase, Reboot, StepId, World};
+use crate::{Action, Blocker, Change, HookPoint, Hosted, Level, Node, Phase, Reboot, StepId, World};
 
 const CONTROL_PLANE: [Component; 4] = [Etcd, ApiServer, ControllerManager, Scheduler];
 const NODE: [Component; 3] = [Containerd, Kubelet, KubeProxy];
@@ -24,9 +24,9 @@ pub(crate) fn roll<'a>(world: &'a World, graph: &'a mut Graph, up: &'a BringUp<'
     let mut roll = Roll { world, up, graph };
     let nodes: Vec<_> = world.staying().filter(|node| !up.is_sidelined(node) && roll.has_work(node)).collect();
     let mut last = up.api;
-    let rolling = !nodes.is_empty() || world.roll_open;
+    let rolling = !nodes.is_empty() || world.roll_open || world.hosted.as_ref().is_some_and(Hosted::is_outdated);
     if rolling {
-        if world.api.is_none() {
+        if world.api.is_none() || world.hosted.as_ref().is_some_and(Hosted::is_recovering) {
             return roll.graph.mark_partial();
         }
         let objections = roll.objections(&nodes);
@@ -135,12 +135,15 @@ impl Roll<'_> {
         // A roll that is still open may have been for something else.
         let none_has_moved =
             world.staying().all(|node| !node.is_control_plane() || self.old_level(node, ApiServer).is_some());
-        if !world.external_etcd && moves(self, &[Etcd, ApiServer]) && (!world.roll_open || none_has_moved) {
+        let nodes_move =
+            !world.external_etcd && moves(self, &[Etcd, ApiServer]) && (!world.roll_open || none_has_moved);
+        if nodes_move || world.hosted.as_ref().is_some_and(Hosted::begins_to_move) {
             last = Some(self.graph.on_cluster(Action::Snapshot, last));
         }
         if !world.roll_open {
             last = Some(self.graph.on_cluster(Action::OpenRoll, last));
         }
+        last = world.hosted.as_ref().map_or(last, |hosted| crate::hosted::roll(hosted, self.graph, last));
         // Controllers may be older than the API servers but never newer: they go second up, and first down.
         let going_back = |node: &&Node| {
             self.old_level(node, ApiServer)

@@ -50,6 +50,7 @@ pub enum Disturbance {
 pub enum Action {
     /// Does nothing: it lets many steps wait for many with few edges.
     Gate,
+    Hosted(crate::HostedStep),
     Make,
     PowerOn,
     PublishPorts,
@@ -151,6 +152,7 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let text = match *self {
+            Self::Hosted(step) => return step.fmt(f),
             Self::Stage { component } => return write!(f, "copy {component}"),
             Self::Converge { component, level, change } => {
                 return match change {

@@ -14,7 +14,9 @@ pub struct World {
     pub founded: bool,
     /// The control planes with which founding began.
     pub founders: Vec<String>,
+    /// Whether no node runs etcd, as with a hosted control plane.
     pub external_etcd: bool,
+    pub hosted: Option<crate::Hosted>,
     /// The members as one with a quorum lists them; `None` if there is no such member.
     pub etcd: Option<Vec<EtcdMember>>,
     /// `None` if no API server answers.

@@ -34,6 +34,9 @@ pub struct Config {
     /// How often a backup is wanted. Only on control planes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backups_every: Option<skeg_spec::Span>,
+    /// Takes the place of `api_servers` where the control plane is hosted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosted: Option<crate::hosted::Remote>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

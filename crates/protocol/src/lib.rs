@@ -8,6 +8,7 @@ pub mod certificates;
 mod client;
 pub mod files;
 mod frame;
+pub mod hosted;
 mod observation;
 pub mod paths;
 pub mod ports;

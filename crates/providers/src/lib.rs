@@ -24,6 +24,15 @@ pub struct Machine {
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<PortMapping>,
     pub mounts: Vec<Mount>,
+    pub outlets: Vec<Outlet>,
+}
+
+/// A port on a local node's loopback that leads to `host`, as this machine reaches it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Outlet {
+    pub node_port: u16,
+    pub host: String,
+    pub port: u16,
 }
 
 impl Machine {

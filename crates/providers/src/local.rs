@@ -80,6 +80,7 @@ impl Provider for LocalProvider {
             Some(calls::State::On { ports, relayed, .. }) if !relayed || !same_ports(ports, &machine.ports) => {
                 Power::OnWithOtherPorts
             }
+            Some(calls::State::On { outlets, .. }) if !same_ports(outlets, &machine.outlets) => Power::OnWithOtherPorts,
             Some(calls::State::On { mounts, .. }) if *mounts != machine.mounts => Power::OnWithOtherMounts,
             Some(calls::State::On { .. }) => Power::On,
         };
@@ -95,9 +96,9 @@ impl Provider for LocalProvider {
     }
 
     async fn start(&self, machine: &Machine) -> Result<()> {
-        let Machine { name, addresses, ports, mounts, .. } = machine.clone();
+        let Machine { name, addresses, ports, mounts, outlets, .. } = machine.clone();
         let (skeg, nft) = ((&self.skeg).into(), self.nft.get().map(Into::into));
-        self.call(calls::Start { name, addresses, ports, mounts, skeg, nft }).await
+        self.call(calls::Start { name, addresses, ports, mounts, outlets, skeg, nft }).await
     }
 
     async fn stop(&self, machine: &Machine, _: Option<&Connection>) -> Result<()> {
@@ -138,6 +139,6 @@ impl Provider for LocalProvider {
     }
 }
 
-fn same_ports(published: &[skeg_spec::PortMapping], wanted: &[skeg_spec::PortMapping]) -> bool {
+fn same_ports<T: PartialEq>(published: &[T], wanted: &[T]) -> bool {
     published.len() == wanted.len() && wanted.iter().all(|port| published.contains(port))
 }

@@ -39,6 +39,7 @@ pub(crate) fn agent(mut service: Builder) -> Result<Service> {
             mtu: cluster.spec.network.mtu,
         },
         backups_every: cluster.spec.backups.as_ref().filter(|_| member.role == Role::ControlPlane).map(|it| it.every),
+        hosted: crate::hosted::remote(cluster),
     };
     let config = serde_json::to_string_pretty(&config)?;
     let health = Probe::FileHolds { path: paths::AGENT_READY.into(), text: sha256(&config) };

@@ -169,6 +169,9 @@ impl<'a> Builder<'a> {
     }
 
     pub fn apply_flag_overrides(&mut self) {
+        if self.cluster.spec.is_hosted() {
+            crate::hosted::adapt(self, self.component);
+        }
         self.flags.extend(self.overrides().into_iter().flat_map(|overrides| overrides.flags.clone()));
     }
 

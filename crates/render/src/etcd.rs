@@ -31,6 +31,14 @@ pub fn joining_environment(members: impl Iterator<Item = (String, String)>) -> B
     BTreeMap::from([("ETCD_INITIAL_CLUSTER".into(), joined(members.map(|(name, url)| format!("{name}={url}"))))])
 }
 
+/// A lone member waits out an election timeout before it elects itself. On one machine a short one is safe.
+pub fn quick_election(flags: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    // etcd refuses a setting that is given both ways.
+    let is_tuned = flags.contains_key("heartbeat-interval") || flags.contains_key("election-timeout");
+    let settings = [("ETCD_HEARTBEAT_INTERVAL", "60"), ("ETCD_ELECTION_TIMEOUT", "300")];
+    settings.into_iter().filter(|_| !is_tuned).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
 pub(crate) fn etcd(mut service: Builder) -> Result<Service> {
     let member = service.target.member;
     let client_url = format!("https://{}", SocketAddr::new(member.address(), ports::ETCD_CLIENT));

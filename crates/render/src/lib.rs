@@ -7,6 +7,7 @@ mod builder;
 mod containerd;
 mod control_plane;
 mod etcd;
+pub mod hosted;
 mod kubelet;
 mod member;
 pub mod objects;
@@ -23,7 +24,7 @@ use skeg_protocol::{Facts, Program, ProgramName, Release, Service};
 use skeg_spec::{Component, Role, Spec};
 
 pub use control_plane::ADMIN_GROUP;
-pub use etcd::{founding_environment, joining_environment, peer_url};
+pub use etcd::{founding_environment, joining_environment, peer_url, quick_election};
 pub use member::{Member, NodeObject};
 
 /// What all nodes of a cluster share.
@@ -37,6 +38,8 @@ pub struct Cluster<'a> {
     pub api_names: &'a BTreeSet<String>,
     /// The content of the files that the spec refers to.
     pub inputs: &'a BTreeMap<PathBuf, Secret>,
+    /// Where a hosted control plane is reached.
+    pub published: Option<&'a skeg_protocol::hosted::Endpoint>,
 }
 
 /// One node, and what it is to run.

@@ -60,8 +60,16 @@ fn render(spec: &Spec, members: &[Member], slot: usize) -> BTreeMap<Component, S
         coredns: image,
     };
     let (keys, api_names, inputs) = (keys(), BTreeSet::from(["192.0.2.10".into()]), BTreeMap::new());
-    let cluster =
-        Cluster { id: "id", spec, keys: &keys, members, virtual_ip: None, api_names: &api_names, inputs: &inputs };
+    let cluster = Cluster {
+        id: "id",
+        spec,
+        keys: &keys,
+        members,
+        virtual_ip: None,
+        api_names: &api_names,
+        inputs: &inputs,
+        published: None,
+    };
     let facts =
         Facts { systemd: true, can_raise_limits: true, resolv_conf: "/etc/resolv.conf".into(), ..Facts::default() };
     let target =

@@ -131,6 +131,14 @@ pub enum Command {
         #[command(flatten)]
         waivers: Waivers,
     },
+    /// Print the objects that a hosted control plane has in its management cluster
+    Render {
+        #[command(flatten)]
+        file: File,
+        /// Print its Secrets too, which hold the cluster's keys
+        #[arg(long)]
+        secrets: bool,
+    },
     /// List the clusters in the state
     List,
     /// Show a cluster's nodes and components

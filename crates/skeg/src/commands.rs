@@ -79,6 +79,13 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
                 show::outcome(output, &engine.apply(cluster).await?)?;
             }
         }
+        Command::Render { file, secrets } => {
+            let (clusters, engine, mut objects) = (load(&file.file)?, engine.await?, Vec::new());
+            for cluster in &clusters {
+                objects.extend(engine.render(cluster, secrets).await?);
+            }
+            show::objects(output, &objects)?;
+        }
         Command::List => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
         Command::Status { name } => show::data(output, &engine.await?.status(&name).await?, show::status)?,
         Command::Doctor(doctor) => return doctor.run(&engine.await?, output).await,
@@ -172,7 +179,7 @@ async fn local_cluster(
     fresh.check()?;
     let mut cluster = engine.last_applied(name).await?.unwrap_or(fresh);
     let spec = &mut cluster.spec;
-    if spec.provider.ssh.is_some() || (workers.is_some() && spec.workers.len() > 1) {
+    if spec.provider.ssh.is_some() || spec.is_hosted() || (workers.is_some() && spec.workers.len() > 1) {
         return Err(BadInput(format!("`{name}` was made from a file; change it with `skeg apply`")).into());
     }
     spec.control_plane.replicas = control_planes.or(spec.control_plane.replicas);

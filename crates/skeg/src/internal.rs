@@ -27,6 +27,14 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         ["node", "await", component] => skeg_node::await_needs(component),
         #[cfg(target_os = "linux")]
         ["node", "renew"] => skeg_node::renew_certificates(),
+        #[cfg(target_os = "linux")]
+        ["hosted", "run", component, command @ ..] => skeg_node::hosted::run(component, command),
+        #[cfg(target_os = "linux")]
+        ["hosted", "check", seconds] => skeg_node::hosted::check(seconds),
+        #[cfg(target_os = "linux")]
+        ["hosted", "linger"] => skeg_node::hosted::linger(),
+        #[cfg(target_os = "linux")]
+        ["hosted", "serve"] => skeg_agent::serve_hosted(),
         ["node", "sign"] => crate::certificates::sign_requests(),
         ["node", "back-up"] => crate::backups::on_schedule(),
         _ => return None,

@@ -47,6 +47,14 @@ pub fn document(output: Output, value: &serde_json::Value) -> Result<()> {
     if output == Output::Json { json(value) } else { print(serde_saphyr::to_string(value)?) }
 }
 
+/// Objects as `kubectl apply` takes them: YAML documents, or one List in JSON.
+pub fn objects(output: Output, objects: &[serde_json::Value]) -> Result<()> {
+    match output {
+        Output::Json => json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Output::Text => objects.iter().try_for_each(|object| print("---\n").and_then(|()| document(output, object))),
+    }
+}
+
 pub async fn stream(mut body: Body) -> Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
@@ -182,7 +190,8 @@ pub fn status(status: &Status) -> String {
             .chain(node.problem.iter().map(|problem| problem.replace('\n', " ")))
             .collect();
         let [api, kubelet] = [Component::ApiServer, Component::Kubelet].map(|name| version(name).unwrap_or_default());
-        let (address, etcd) = (node.addresses[0].to_string(), etcd.unwrap_or_default().into());
+        let address = node.addresses.first().map(ToString::to_string).unwrap_or_default();
+        let etcd = etcd.unwrap_or_default().into();
         [node.name.clone(), node.pool.clone(), address, node.state.into(), kubelet, api, etcd, remarks.join("; ")]
     };
     let Listing { name, endpoint, .. } = &status.cluster;

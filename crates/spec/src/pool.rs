@@ -15,9 +15,12 @@ pub const CONTROL_PLANE_POOL: &str = "control-plane";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ControlPlane {
-    /// How many machines to make. Default: one.
+    /// How many machines to make, or pods where it is hosted. Default: one.
     #[serde(skip_serializing_if = "is_default")]
     pub replicas: Option<u32>,
+    /// Runs it as pods of another cluster.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosted: Option<crate::Hosted>,
     #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
     /// A free address on the control planes' link. One of them holds it at any time.
@@ -76,6 +79,9 @@ pub struct WorkerPool {
     pub replicas: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
+    /// Keeps the pool behind a hosted control plane, at this patch. Default: the cluster's version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<crate::VersionRequest>,
     /// How many of its nodes a roll takes at a time, after the first. Default: one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_unavailable: Option<u32>,
@@ -132,7 +138,7 @@ impl crate::Spec {
         let name = CONTROL_PLANE_POOL;
         let control_plane = Pool {
             name,
-            size: size(*replicas, hosts),
+            size: if self.is_hosted() { 0 } else { size(*replicas, hosts) },
             hosts,
             max_unavailable: 1,
             labels,

@@ -37,13 +37,14 @@ pub struct Metadata {
 }
 
 /// A client for the kubeconfig's server, or for `server` with the same credentials.
-pub async fn connect(kubeconfig: &str, server: Option<SocketAddr>) -> Result<kube::Client> {
+pub async fn connect(kubeconfig: &str, server: Option<SocketAddr>, name: Option<&str>) -> Result<kube::Client> {
     let build = async {
         let file = Kubeconfig::read_from(kubeconfig)?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         if let Some(server) = server {
             config.cluster_url = format!("https://{server}").parse()?;
         }
+        config.tls_server_name = name.map(Into::into);
         config.proxy_url = None;
         config.default_retry = false;
         anyhow::Ok(kube::Client::try_from(config)?)
@@ -107,7 +108,7 @@ impl Api {
         if let Some(client) = self.client.borrow().clone() {
             return Ok(client);
         }
-        let client = connect(&self.kubeconfig, None).await?;
+        let client = connect(&self.kubeconfig, None, None).await?;
         self.client.replace(Some(client.clone()));
         Ok(client)
     }

@@ -53,6 +53,8 @@ impl Servers {
 #[derive(Clone, PartialEq)]
 pub struct Probe {
     pub server: SocketAddr,
+    /// The name to look for in its certificate, if that lacks its address.
+    pub name: Option<&'static str>,
     pub role: Role,
     pub kubeconfig: String,
 }
@@ -93,7 +95,7 @@ impl Probe {
             None => {
                 // Far cheaper than a client, while nothing listens.
                 TcpStream::connect(self.server).await?;
-                api::connect(&self.kubeconfig, Some(self.server)).await?
+                api::connect(&self.kubeconfig, Some(self.server), self.name).await?
             }
         };
         let response = client.send(http::Request::get("/readyz").body(Vec::new().into())?).await?;

@@ -56,7 +56,10 @@ impl Balancer {
             Role::ControlPlane => {
                 vec![(Ipv4Addr::UNSPECIFIED, ports::API).into(), (Ipv6Addr::UNSPECIFIED, ports::API).into()]
             }
-            Role::Worker => vec![(Ipv4Addr::LOCALHOST, ports::API).into()],
+            Role::Worker => {
+                let for_pods = config.hosted.as_ref().map(|remote| remote.address_for_pods);
+                [Ipv4Addr::LOCALHOST.into()].into_iter().chain(for_pods).map(|own| (own, ports::API).into()).collect()
+            }
         };
         self.listeners.retain(|address, _| addresses.contains(address));
         // Lets the tasks of dropped listeners end, which frees the port.
@@ -80,7 +83,8 @@ impl Balancer {
             servers.health = config.api_servers.iter().map(|server| (*server, known(server))).collect();
             servers.own = config.api_servers.iter().copied().find(|server| config.addresses.contains(&server.ip()));
         });
-        let probe = |&server| Probe { server, role: config.role, kubeconfig: config.kubeconfig.clone() };
+        let name = config.hosted.as_ref().map(|_| skeg_protocol::hosted::SERVER_NAME);
+        let probe = |&server| Probe { server, name, role: config.role, kubeconfig: config.kubeconfig.clone() };
         let wanted: Vec<_> = config.api_servers.iter().map(probe).collect();
         self.probes.retain(|(probe, _)| wanted.contains(probe));
         for probe in wanted {

@@ -2,7 +2,7 @@
 
 mod cni;
 mod firewall;
-mod peers;
+pub mod peers;
 mod plugin;
 mod routes;
 mod tunnel;

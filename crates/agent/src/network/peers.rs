@@ -30,6 +30,13 @@ pub struct Peer {
     ranges: Vec<IpNet>,
 }
 
+impl Peer {
+    /// Whether the address is the node's, or one of its pods'.
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.ranges.iter().any(|range| range.contains(&address))
+    }
+}
+
 impl Mirrored for Node {
     type Summary = Peer;
 

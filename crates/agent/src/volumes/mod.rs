@@ -28,18 +28,25 @@ const RECEIPT: &str = "FolderRemoved";
 pub fn start(config: &Config, api: Api) -> Task {
     let (role, own) = (config.role, format!("{VOLUME_NODE_LABEL}={}", config.node));
     Task::spawn(async move {
-        let volumes = |selector| Mirror::<PersistentVolume>::start(api.clone(), VOLUMES, selector);
-        let folders = volumes(&own).reconcile(async |volume| tend_folder(&api, volume).await);
+        let folders = volumes(&api, &own).reconcile(async |volume| tend_folder(&api, volume).await);
         if role == Role::Worker {
             return folders.await;
         }
-        let claims = Mirror::<Claim>::start(api.clone(), "/api/v1/persistentvolumeclaims", "");
-        tokio::join!(
-            folders,
-            claims.reconcile(async |claim| claim.provision(&api).await),
-            volumes(VOLUME_NODE_LABEL).reconcile(async |volume| retire(&api, volume).await),
-        );
+        tokio::join!(folders, provide(&api));
     })
+}
+
+/// A control plane's part.
+pub async fn provide(api: &Api) {
+    let claims = Mirror::<Claim>::start(api.clone(), "/api/v1/persistentvolumeclaims", "");
+    tokio::join!(
+        claims.reconcile(async |claim| claim.provision(api).await),
+        volumes(api, VOLUME_NODE_LABEL).reconcile(async |volume| retire(api, volume).await),
+    );
+}
+
+fn volumes(api: &Api, selector: &str) -> Mirror<PersistentVolume> {
+    Mirror::start(api.clone(), VOLUMES, selector)
 }
 
 async fn tend_folder(api: &Api, volume: &Volume) -> Result<()> {

@@ -10,7 +10,7 @@ mod tidy;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use skeg_protocol::Body;
 use skeg_protocol::calls::StreamEtcd;
@@ -30,7 +30,7 @@ use crate::machines::{Sight, key};
 use crate::record::Record;
 use crate::run::{Opening, Subject};
 use crate::survey::{is_healthy, level};
-use crate::{BadInput, Engine, refuse};
+use crate::{BadInput, Engine, hosted, refuse};
 use archive::Contents;
 use place::Place;
 use source::Archive;
@@ -56,17 +56,22 @@ impl Engine {
         let serves =
             |machine: &_| sights[&key(machine)].observation().is_some_and(|seen| is_healthy(seen, Component::Etcd));
         let machine = record.control_planes().map(|member| record.machine(member)).find(serves);
-        let machine = machine.with_context(|| format!("no etcd member of `{name}` is healthy; see `skeg status`"))?;
+        let (member, connection) = match machine {
+            Some(machine) => (machine.name.clone(), run.machines.connect(&machine).await?),
+            None if record.spec().is_hosted() => hosted::replica(&record, None).await?,
+            None => bail!("no etcd member of `{name}` is healthy; see `skeg status`"),
+        };
+        let pods = hosted::View::take(&run, &record).await?.map(|view| view.levels()).unwrap_or_default();
         let api_servers =
             sights.values().filter_map(|sight| Sight::observation(sight)?.services.get(&Component::ApiServer));
-        let version = data_version(&record, api_servers.map(level))?;
+        let version = data_version(&record, api_servers.map(level).chain(pods))?;
         let writing = async {
-            let (size, snapshot) = run.machines.connect(&machine).await?.download(StreamEtcd).await?;
+            let (size, snapshot) = connection.download(StreamEtcd).await?;
             let contents = Contents::new(record.clone(), version, size)?;
             let place = if place.is_folder() { place.join(&file_name(name, &contents)) } else { place };
             write(contents, snapshot, recipients.to_vec(), place).await
         };
-        self.step(Some(&machine.name), "back up etcd", writing).await
+        self.step(Some(&member), "back up etcd", writing).await
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use skeg_plan::Action;
 use skeg_protocol::calls::{DropSeeds, Retire, SeedEtcd, Stop};
 use skeg_protocol::paths::SNAPSHOTS;
+use skeg_protocol::{Connection, ProgramName};
 use skeg_render::{Member, peer_url};
 use skeg_spec::{Cluster, Component, Role, Version};
 
@@ -69,6 +70,7 @@ impl Run<'_> {
         } else if opening.record.serial == 0 {
             refuse!("there is no cluster named `{}`, here or on its hosts", opening.record.name());
         }
+        self.rehome(&mut opening.record).await?;
         let mut survey = Survey::take(self, opening).await?;
         let begun = survey.record.restoring.clone().filter(|restoring| restoring.source == source.id());
         if begun.as_ref().is_some_and(|begun| can_go_on(begun, &survey)) {
@@ -131,13 +133,13 @@ impl Run<'_> {
             );
         }
         self.engine.resolve(&mut wanted).await?;
-        for arch in survey.record.members.iter().filter_map(|member| survey.arch(member)).collect::<Vec<_>>() {
+        for arch in survey.arches() {
             self.engine.pin(&mut survey.record, wanted.version, arch, Fetch::Yes).await?;
         }
         let is_in_use = |sight: &Sight| {
             matches!(sight, Sight::Off) || sight.observation().is_some_and(|seen| !seen.services.is_empty())
         };
-        if survey.roster.sights.values().any(is_in_use) {
+        if survey.roster.sights.values().any(is_in_use) || survey.hosted.as_ref().is_some_and(|it| it.has_data) {
             let name = survey.record.name();
             self.engine.ui.confirm(&format!("this stops `{name}`, and replaces all its objects with {what}"))?;
         }
@@ -151,6 +153,10 @@ impl Run<'_> {
     /// Has every machine running.
     async fn prepare(&self, mut survey: Survey, version: Version) -> Result<Survey> {
         survey.stage = Stage::of(version);
+        if self.prepare_hosted(&survey).await? {
+            survey = Survey::take(self, self.look_again().await?).await?;
+            survey.stage = Stage::of(version);
+        }
         let dark = survey.roster.sights.iter().filter_map(|(node, sight)| match sight {
             Sight::Absent if survey.roster.staying.contains(node) => Some((node, Action::Make)),
             Sight::Off => Some((node, Action::PowerOn)),
@@ -214,6 +220,7 @@ impl Run<'_> {
                 _ => departed.push(member),
             }
         }
+        let (origin, seed) = (source, id.clone());
         let (source, command) = (source.id(), self.engine.options.command.clone());
         record.restoring =
             Some(Restoring { id, source, command, progress: Progress::Retiring, departed: departed.clone() });
@@ -249,7 +256,31 @@ impl Run<'_> {
         let old = record.members.iter().chain(&departed).filter(is_ours).filter(in_reach);
         let retiring = old.map(|member| self.engine.step(Some(&member.name), "stop the old cluster", retire(member)));
         gather(join_all(retiring).await)?;
+        self.seed_hosted(&survey, origin, &seed).await?;
         self.note_progress(Progress::Founding).await
+    }
+
+    /// A pod's volume is in reach only while a pod runs, so these seeds are made once the old pods have stopped.
+    async fn seed_hosted(&self, survey: &Survey, source: &Source<'_>, id: &str) -> Result<()> {
+        let (record, Ok(tenant)) = (&survey.record, survey.record.tenant()) else { return Ok(()) };
+        let etcd = &record.release(survey.stage.nodes, tenant.hosted.arch())?.programs[&ProgramName::Etcd];
+        let volumes = self.engine.step(None, "stop the old control plane", self.open_hosted_volumes(survey)).await?;
+        let revision_bump = source.revision_bump();
+        let seed = async |(name, connection): &(String, Connection)| {
+            let call = |size| SeedEtcd {
+                id: id.into(),
+                etcd: etcd.clone(),
+                size,
+                has_checksum: true,
+                name: name.clone(),
+                peer_url: tenant.peer_url(name),
+                founders: tenant.peers(),
+                revision_bump,
+            };
+            let sending = source.send(self, record, id, connection, call);
+            self.engine.step(Some(name), "prepare the restored data", sending).await
+        };
+        gather(join_all(volumes.iter().map(seed)).await).map(drop)
     }
 
     pub(super) async fn note_progress(&self, progress: Progress) -> Result<()> {
@@ -261,7 +292,9 @@ impl Run<'_> {
 fn can_go_on(restoring: &Restoring, survey: &Survey) -> bool {
     let has_data = survey.roster.sights.values().filter_map(Sight::observation).any(|seen| seen.etcd_data);
     let is_off = survey.roster.sights.values().any(|sight| matches!(sight, Sight::Off));
-    restoring.progress > Progress::Retiring && survey.record.founded && (has_data || is_off)
+    restoring.progress > Progress::Retiring
+        && survey.record.founded
+        && (has_data || is_off || survey.hosted.as_ref().is_some_and(|it| it.has_data))
 }
 
 fn refuse_absentees(survey: &Survey) -> Result<()> {

@@ -63,6 +63,7 @@ impl Archive {
         record.members = members.filter(|member| member.host.as_ref().is_some_and(is_listed)).cloned().collect();
         record.cluster.spec.provider = cluster.spec.provider.clone();
         (record.site, record.founded, record.restoring) = (None, true, None);
+        record.published = None;
         record.api_names.clear();
         Ok(record)
     }

@@ -62,6 +62,9 @@ impl Run<'_> {
 
 /// They would expire, but until then pods would be sent to API servers that are gone.
 async fn api_server_leases(survey: &Survey) -> Result<()> {
+    if survey.hosted.is_some() {
+        return Ok(());
+    }
     let (control_plane, encode) = (&survey.control_plane, |text: &str| BASE64_STANDARD.encode(text));
     let (node, _) = control_plane.etcd_others(None).await?;
     let past_the_last = API_SERVER_LEASES.replace("s/", "s0");

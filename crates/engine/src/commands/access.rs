@@ -48,10 +48,10 @@ pub(crate) async fn merge_kubeconfig(record: &Record) -> Result<(String, PathBuf
     Ok((name, skeg_state::kubeconfig::merge(present.as_ref().unwrap_or(&fresh)).await?.path))
 }
 
-/// The named node, or else the first control plane.
+/// The named node, or else the first control plane, or else the first worker.
 fn chosen<'a>(record: &'a Record, node: Option<&str>) -> Result<&'a Member> {
     node.map_or_else(
-        || record.control_planes().next().context("the cluster has no node yet"),
+        || record.control_planes().chain(&record.members).next().context("the cluster has no node yet"),
         |node| record.member(node),
     )
 }
@@ -74,6 +74,9 @@ impl Engine {
         follow: bool,
     ) -> Result<Body> {
         let record = self.record(name).await?;
+        if let Some(log) = self.hosted_log(&record, node, component, lines, follow).await? {
+            return Ok(log);
+        }
         let (member, machines) = (chosen(&record, node)?, Machines::new(self, &record, None).await?);
         if !skeg_render::components(record.spec(), member.role).any(|runs| runs == component) {
             crate::refuse!("`{}` does not run {component}", member.name);

@@ -51,6 +51,7 @@ impl Engine {
             self.artifacts.verify(&origin, release).await?;
         }
         self.artifacts.skeg(Arch::NATIVE, None, None).await?;
+        self.fetch_hosted_images(&record).await?;
         self.fetch_addons(&record).await?;
         Ok(record.releases)
     }
@@ -67,7 +68,8 @@ impl Engine {
                 };
                 self.step(Some(&machine.name), "stop", run.machines.provider.stop(&machine, connection.as_ref())).await
             };
-            gather(join_all(record.members.iter().map(|member| stop(record.machine(member)))).await).map(drop)
+            gather(join_all(record.members.iter().map(|member| stop(record.machine(member)))).await)?;
+            run.stop_hosted(&record).await
         })
         .await
     }
@@ -133,7 +135,8 @@ impl Engine {
             if record.serial == 0 {
                 refuse!("there is no cluster named `{}`, here or on its hosts", record.name());
             }
-            let names: Vec<_> = record.members.iter().map(|member| member.name.as_str()).collect();
+            let hosted = record.spec().is_hosted().then(|| format!("namespace {}", record.cluster.hosted_namespace()));
+            let names: Vec<_> = record.members.iter().map(|member| member.name.clone()).chain(hosted).collect();
             self.ui.confirm(&format!("this deletes `{}` with all its data, on {}", record.name(), names.join(", ")))?;
             run.announce("delete".into()).await?;
             let destroy = async |machine: skeg_providers::Machine| {
@@ -162,7 +165,9 @@ impl Engine {
             };
             // A cluster that was found on its hosts alone must still be found if this run is cut short.
             run.save(&record).await?;
-            gather(join_all(record.members.iter().map(|member| destroy(record.machine(member)))).await)?;
+            let machines = join_all(record.members.iter().map(|member| destroy(record.machine(member))));
+            let (machines, hosted) = tokio::join!(machines, run.delete_hosted(&record, force));
+            gather(machines.into_iter().chain([hosted]))?;
             run.machines.provider.release().await?;
             skeg_state::kubeconfig::remove(&context_name(&record), &record.keys.trust(Issuer::Cluster)).await?;
             run.forget_cluster().await

@@ -66,7 +66,7 @@ fn listing(record: &Record) -> Listing {
         name: record.name().into(),
         provider: record.spec().provider.name(),
         version: record.settled.unwrap_or(record.version),
-        control_planes,
+        control_planes: control_planes + record.spec().hosted_replicas() as usize,
         workers: record.members.len() - control_planes,
         endpoint: record.endpoint().ok(),
     }
@@ -89,7 +89,8 @@ impl Engine {
     pub async fn status(&self, name: &str) -> Result<Status> {
         let (run, opening) = self.look(Subject::Name(name)).await?;
         let survey = Survey::take(&run, opening).await?;
-        let nodes: Vec<_> = survey.record.members.iter().map(|member| node_status(&survey, member)).collect();
+        let machines = survey.record.members.iter().map(|member| node_status(&survey, member));
+        let nodes: Vec<_> = survey.hosted.iter().flat_map(|hosted| hosted.statuses()).chain(machines).collect();
         let is_well = |node: &NodeStatus| {
             node.state == "ready" && node.components.iter().all(|component| component.health == Health::Healthy)
         };

@@ -1,6 +1,5 @@
 //! Short cuts that only a new cluster can take.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use serde_json::Value;
 use skeg_kube::{object_path, unless};
 use skeg_plan::Level;
 use skeg_protocol::calls::PlantSeed;
-use skeg_render::{Member, founding_environment, objects};
+use skeg_render::{Member, founding_environment, objects, quick_election};
 use skeg_spec::{Plugin, Role};
 
 use super::Executor;
@@ -35,6 +34,9 @@ impl Executor<'_> {
     /// Of the namespaces that an API server makes for itself, kubelets need this one.
     pub(super) async fn await_api(&self) -> Result<()> {
         let control_plane = &self.survey.control_plane;
+        if let Some(hosted) = &control_plane.hosted {
+            return hosted.await_answer(self.timeout()).await;
+        }
         let answers = async |node: &skeg_providers::Machine| {
             let api = control_plane.api_of(node.clone());
             let ask = || async {
@@ -77,12 +79,4 @@ impl Executor<'_> {
         .await?;
         try_join_all(pods.into_iter().map(create)).await.map(drop)
     }
-}
-
-/// A lone member waits out an election timeout before it elects itself. On one machine a short one is safe.
-fn quick_election(flags: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    // etcd refuses a setting that is given both ways.
-    let is_tuned = flags.contains_key("heartbeat-interval") || flags.contains_key("election-timeout");
-    let settings = [("ETCD_HEARTBEAT_INTERVAL", "60"), ("ETCD_ELECTION_TIMEOUT", "300")];
-    settings.into_iter().filter(|_| !is_tuned).map(|(name, value)| (name.into(), value.into())).collect()
 }

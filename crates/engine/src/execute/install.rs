@@ -40,7 +40,7 @@ impl Executor<'_> {
     }
 
     pub(super) async fn stage(&self, member: &Member, component: Component) -> Result<()> {
-        let target = self.survey.target(member, self.seen(member)?, self.survey.stage.level(component))?;
+        let target = self.survey.target(member, self.seen(member)?, self.survey.stage_of(member).level(component))?;
         self.send_programs(target, component).await
     }
 
@@ -116,7 +116,7 @@ impl Executor<'_> {
         let (record, seen) = (&self.survey.record, self.seen(member)?);
         let target = self.survey.target_at(member, seen, component, level)?;
         // Only this round's own release has steps that copy it.
-        if target.release.kubernetes != self.survey.stage.level(component).version {
+        if target.release.kubernetes != self.survey.stage_of(member).level(component).version {
             self.send_programs(target, component).await?;
         }
         let service = record.renderer().service(target, component)?;
@@ -165,7 +165,7 @@ impl Executor<'_> {
         for (member, seen) in self.survey.working().filter(|(member, _)| pools.insert(&member.pool)) {
             let components = skeg_render::components(self.survey.record.spec(), member.role);
             for component in components.filter(|component| !matches!(component, Agent | Etcd | Containerd)) {
-                let target = self.survey.target(member, seen, self.survey.stage.level(component))?;
+                let target = self.survey.target(member, seen, self.survey.stage_of(member).level(component))?;
                 let service = self.survey.record.renderer().service(target, component)?;
                 let command = [service.command, vec!["--version".into()]].concat();
                 let call = calls::Run { command, env: service.env, deadline: self.timeout() };

@@ -108,6 +108,10 @@ impl<'a> Executor<'a> {
         self.step(&Step { node: Some(node.into()), action, disturbance, after: Vec::new(), guard }).await
     }
 
+    pub async fn perform_on_cluster(&self, action: Action) -> Result<()> {
+        self.run.engine.step(None, action, self.on_cluster(action)).await
+    }
+
     async fn step(&self, step: &Step) -> Result<()> {
         let node = step.node.as_deref();
         if self.survey.record.restoring.is_some() && backup::needs_tidy_objects(step.action) {

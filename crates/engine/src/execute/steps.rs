@@ -37,7 +37,11 @@ impl Executor<'_> {
             Action::Gate => Ok(()),
             Action::StartDns => self.start_dns().await,
             Action::AwaitApi => self.await_api().await,
-            Action::MarkFounded => self.run.update(|record| record.founded = true).await,
+            Action::Hosted(step) => Box::pin(self.run.hosted_step(self.survey, step)).await,
+            Action::MarkFounded => {
+                Box::pin(self.run.end_hosted_founding(self.survey)).await?;
+                self.run.update(|record| record.founded = true).await
+            }
             Action::OpenRoll => self.run.update(|record| record.roll_open = true).await,
             Action::CloseRoll => self.run.update(|record| record.roll_open = false).await,
             Action::RemoveMember { id } => self.remove_member(id, None).await,
@@ -154,10 +158,10 @@ impl Executor<'_> {
     }
 
     async fn snapshot(&self) -> Result<()> {
-        let (node, _) = self.survey.control_plane.etcd_others(None).await?;
+        let (node, connection) = self.survey.any_etcd_member().await?;
         let label = format!("before-{}", self.survey.stage.control_plane.version);
-        let path = self.run.machines.connect(node).await?.call(SnapshotEtcd { label }).await?;
-        self.run.engine.notice(format!("etcd's snapshot is {path} on `{}`", node.name));
+        let path = connection.call(SnapshotEtcd { label }).await?;
+        self.run.engine.notice(format!("etcd's snapshot is {path} on `{node}`"));
         Ok(())
     }
 

@@ -25,7 +25,7 @@ impl ClusterView {
         healthy_etcd: &[&str],
     ) -> (Self, Option<anyhow::Error>) {
         let nodes = async {
-            if control_plane.serving().is_empty() {
+            if !control_plane.serves() {
                 return anyhow::Ok(None);
             }
             let nodes: Vec<Node> = control_plane.api().list(NODES, None).await.context("cannot list the Nodes")?;

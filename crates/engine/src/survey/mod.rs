@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use skeg_plan::{Blocker, Health, HookPoint, Host, Level, Machine, Reboot, Registration, Versions, World};
 use skeg_protocol::{Observation, ProgramName, ServiceState};
 use skeg_providers::Power;
@@ -20,12 +20,12 @@ pub(crate) use enrol::LARGEST_CLOCK_OFFSET;
 pub(crate) use obstacles::{Pod, evictable_pods};
 pub(crate) use wanted::Archive;
 
-use crate::Proposal;
 use crate::control_plane::ControlPlane;
 use crate::machines::{Seen, Sight};
 use crate::record::Record;
 use crate::releases::{Fetch, Stage};
 use crate::run::{Opening, Run};
+use crate::{Proposal, hosted};
 use cluster_view::ClusterView;
 use enrol::Roster;
 
@@ -39,6 +39,7 @@ pub(crate) struct Survey {
     pub roster: Roster,
     pub control_plane: Arc<ControlPlane>,
     pub view: ClusterView,
+    pub hosted: Option<hosted::View>,
     pub stage: Stage,
     pub dns_nodes: BTreeSet<String>,
     /// Why the file's version is not pursued.
@@ -94,6 +95,7 @@ impl Survey {
         Opening { mut record, sights }: Opening,
     ) -> Result<(Self, Option<anyhow::Error>)> {
         let roster = enrol::enrol(run, &mut record, &sights).await?;
+        let hosted = Box::pin(hosted::View::take(run, &record)).await?;
         let is_usable = |member: &&Member| !matches!(roster.sights[&member.name], Sight::Unusable(_));
         let healthy = |component| {
             let is_up = |member: &&Member| {
@@ -103,7 +105,12 @@ impl Survey {
         };
         let nodes = record.control_planes().filter(is_usable).map(|member| record.machine(member)).collect();
         let serving = healthy(Component::ApiServer).into_iter().map(String::from).collect();
-        let control_plane = ControlPlane::new(run.machines.clone(), nodes, serving);
+        let control_plane = ControlPlane::new(
+            run.machines.clone(),
+            nodes,
+            serving,
+            hosted.as_ref().and_then(|hosted| hosted.direct.clone()),
+        );
         // API servers that refuse the node's own credentials are for the plan to repair.
         let may_refuse = healthy(Component::ApiServer)
             .iter()
@@ -111,9 +118,22 @@ impl Survey {
         let (view, api_error) = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await;
         let staying = record.members.iter().filter(|member| roster.staying.contains(&member.name));
         let dns_nodes = skeg_render::objects::dns_nodes(record.spec(), staying);
-        let survey =
-            Self { dns_nodes, stage: Stage::of(record.version), refusal: None, record, roster, control_plane, view };
-        Ok((survey, api_error.filter(|_| !may_refuse)))
+        let survey_is_hosted = hosted.is_some();
+        let survey = Self {
+            dns_nodes,
+            stage: Stage::of(record.version),
+            refusal: None,
+            record,
+            roster,
+            control_plane,
+            view,
+            hosted,
+        };
+        Ok((survey, api_error.filter(|_| !may_refuse || survey_is_hosted)))
+    }
+
+    pub fn hosted(&self) -> Result<&hosted::View> {
+        self.hosted.as_ref().context("the control plane is not hosted")
     }
 
     pub fn seen(&self, node: &str) -> Option<&Seen> {
@@ -171,7 +191,7 @@ impl Survey {
             }
         };
         let running: Vec<_> = versions.api_servers.iter().map(|level| level.version).collect();
-        let arches: BTreeSet<_> = self.record.members.iter().filter_map(|member| self.arch(member)).collect();
+        let arches = self.arches();
         self.stage = run.engine.stage(&mut self.record, &course, &running, &arches, fetch).await?;
         self.refusal = self.etcd_dead_end();
         Ok(())
@@ -189,8 +209,15 @@ impl Survey {
         path.windows(2).find_map(|step| skeg_plan::check_etcd_path(step[0], step[1]).err()).filter(|_| is_ours)
     }
 
+    /// Of the members, and of a hosted control plane.
+    pub fn arches(&self) -> BTreeSet<Arch> {
+        let hosted = self.record.spec().control_plane.hosted.as_ref().map(skeg_spec::Hosted::arch);
+        self.record.members.iter().filter_map(|member| self.arch(member)).chain(hosted).collect()
+    }
+
     fn versions(&self) -> Versions {
         let mut versions = Versions::default();
+        versions.api_servers.extend(self.hosted.iter().flat_map(hosted::View::levels));
         for member in &self.record.members {
             let staying = self.roster.staying.contains(&member.name);
             if let Some(seen) = self.seen(&member.name) {
@@ -208,7 +235,11 @@ impl Survey {
                     Component::Kubelet,
                     Component::KubeProxy,
                 ]);
-                versions.followers.extend(followers);
+                match self.record.held_version(member) {
+                    // Only the skew policy ties a pool that is held back to the control plane.
+                    Some(_) => versions.stranded.extend(followers.map(|level| (member.name.clone(), level.version))),
+                    None => versions.followers.extend(followers),
+                }
             } else if staying && !matches!(self.roster.sights[&member.name], Sight::Absent) {
                 let kubelet = self.view.node(&member.name).and_then(|node| node.kubelet_version());
                 versions.stranded.extend(kubelet.map(|version| (member.name.clone(), version)));
@@ -263,7 +294,11 @@ impl Survey {
             nodes,
             founded: record.founded,
             founders: record.founders.clone(),
-            external_etcd: spec.control_plane.external_etcd.is_some(),
+            external_etcd: spec.control_plane.external_etcd.is_some() || spec.is_hosted(),
+            hosted: match &self.hosted {
+                Some(hosted) => Some(hosted.for_planner(record, &self.stage).await?),
+                None => None,
+            },
             etcd: self.view.etcd.clone(),
             api: objects,
             roll_open: record.roll_open,
@@ -321,7 +356,7 @@ impl Survey {
             ..Host::default()
         };
         for component in skeg_render::components(self.record.spec(), member.role) {
-            let target = self.target(member, seen, self.stage.level(component))?;
+            let target = self.target(member, seen, self.stage_of(member).level(component))?;
             if target.programs(component).iter().all(|program| observation.programs.contains(&program.folder())) {
                 host.staged.insert(component);
             }

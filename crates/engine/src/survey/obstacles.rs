@@ -8,7 +8,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 use skeg_kube::Api;
-use skeg_plan::{Action, Blocker, Change};
+use skeg_plan::{Action, Blocker, Change, HostedStep};
 use skeg_spec::Component;
 
 use super::Survey;
@@ -51,6 +51,7 @@ pub(super) async fn examine(survey: &Survey, options: &Options, proposal: &mut P
     let mut blockers = Vec::new();
     let api_move = steps.iter().find_map(|step| match step.action {
         Action::Converge { component: Component::ApiServer, level, change: Change::From(old) } => Some((old, level)),
+        Action::Hosted(HostedStep::Converge { level, change: Change::From(old), .. }) => Some((old, level)),
         _ => None,
     });
     if let Some((old, new)) = api_move {
@@ -112,8 +113,8 @@ async fn unyielding_budgets(api: &Api) -> Result<Vec<(Metadata, Selector)>> {
 
 /// Each API server counts the deprecated APIs that it has been asked for since it started.
 async fn removed_apis(survey: &Survey) -> Result<Vec<Blocker>> {
-    let apis: Vec<_> =
-        survey.control_plane.serving().into_iter().map(|node| survey.control_plane.api_of(node)).collect();
+    let of_nodes = survey.control_plane.serving().into_iter().map(|node| survey.control_plane.api_of(node));
+    let apis: Vec<_> = of_nodes.chain(survey.hosted.as_ref().map(|_| survey.control_plane.api())).collect();
     let metrics = try_join_all(apis.iter().map(|api| api.text("/metrics"))).await?;
     let used: BTreeSet<_> = metrics.iter().flat_map(|text| text.lines()).filter_map(requested_deprecated_api).collect();
     let removed = used.into_iter().filter(|(_, removed_in)| *removed_in <= survey.record.version.minor);

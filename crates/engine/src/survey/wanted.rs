@@ -15,6 +15,7 @@ use skeg_spec::Component;
 
 use super::Survey;
 use crate::machines::Seen;
+use crate::releases::Stage;
 use crate::run::Run;
 
 /// An image archive that a node lacks.
@@ -25,6 +26,10 @@ pub(crate) enum Archive<'a> {
 }
 
 impl Survey {
+    pub fn stage_of(&self, member: &Member) -> Stage {
+        self.stage.capped(self.record.held_version(member))
+    }
+
     fn release(&self, member: &Member, level: Level) -> Result<&Release> {
         let arch = self.arch(member).with_context(|| format!("`{}` is neither amd64 nor arm64", member.name))?;
         self.record.release(level.version, arch)
@@ -44,9 +49,9 @@ impl Survey {
         component: Component,
         level: Level,
     ) -> Result<Target<'a>> {
-        let wanted = self.target(member, seen, self.stage.level(component))?;
+        let wanted = self.target(member, seen, self.stage_of(member).level(component))?;
         let pinned = self.record.releases.iter().rev().filter(|release| release.arch == wanted.release.arch);
-        let first = self.release(member, self.stage.first_level(component))?;
+        let first = self.release(member, self.stage_of(member).first_level(component))?;
         let mut targets = [wanted.release, first].into_iter().chain(pinned).map(|release| Target {
             release,
             emulates: level.emulates,
@@ -70,7 +75,8 @@ impl Survey {
             anyhow::Ok(Level { version: target.programs(component)[0].version, ..level })
         };
         let wanted = |component| {
-            let (level, first_level) = (self.stage.level(component), self.stage.first_level(component));
+            let (level, first_level) =
+                (self.stage_of(member).level(component), self.stage_of(member).first_level(component));
             Ok((
                 component,
                 Wanted { level: own_level(component, level)?, first_level: own_level(component, first_level)? },
@@ -82,7 +88,7 @@ impl Survey {
     /// By digest.
     pub fn missing_images(&self, member: &Member, seen: &Seen) -> Result<BTreeMap<&str, Archive<'_>>> {
         let mut archives = BTreeMap::new();
-        for version in [self.stage.first, self.stage.nodes] {
+        for version in [self.stage.first, self.stage.nodes, self.stage_of(member).nodes] {
             let release = self.release(member, Level::of(version))?;
             let dns = self.dns_nodes.contains(&member.name).then_some(&release.coredns);
             let images = [&release.sandbox].into_iter().chain(dns);
@@ -100,7 +106,9 @@ impl Survey {
 
     pub fn objects(&self, phase: Phase) -> Result<Vec<Value>> {
         if phase == Phase::Early {
-            return skeg_render::objects::access();
+            return Ok(
+                [skeg_render::objects::access()?, skeg_render::hosted::api_endpoints(self.record.spec())].concat()
+            );
         }
         Ok(skeg_render::objects::coredns(self.record.spec(), self.dns_image()?))
     }
@@ -112,9 +120,9 @@ impl Survey {
     }
 
     pub fn dns_image(&self) -> Result<&Image> {
-        let member =
-            self.record.members.iter().find(|member| self.arch(member).is_some()).context("no node answers")?;
-        Ok(&self.release(member, Level::of(self.stage.nodes))?.coredns)
+        let of_node = self.record.members.iter().find_map(|member| self.arch(member));
+        let arch = of_node.or_else(|| self.arches().pop_first()).context("no node answers")?;
+        Ok(&self.record.release(self.stage.nodes, arch)?.coredns)
     }
 
     pub(super) async fn compare_objects(&self, api: &Api) -> Result<skeg_plan::Api> {

@@ -24,7 +24,7 @@ const SPARE_BYTES: u64 = 256 << 20;
 /// Nothing that a retired service could still finish is going to be used.
 const GRACE: Duration = Duration::from_secs(3);
 
-fn folder(id: &str) -> Result<PathBuf> {
+pub fn folder(id: &str) -> Result<PathBuf> {
     disk::check_name(id)?;
     Ok(Path::new(ETCD_DATA).join(format!("{PREFIX}{id}")))
 }

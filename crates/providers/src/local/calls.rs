@@ -9,6 +9,8 @@ use skeg_artifacts::Cached;
 use skeg_protocol::Program;
 use skeg_spec::{Mount, PortMapping};
 
+use crate::Outlet;
+
 skeg_protocol::calls!(
     List -> BTreeMap<String, State>,
     Start -> (),
@@ -30,6 +32,7 @@ pub enum State {
     On {
         ports: Vec<PortMapping>,
         mounts: Vec<Mount>,
+        outlets: Vec<Outlet>,
         /// Whether the host's link to the cluster and the DNS relay are there.
         relayed: bool,
     },
@@ -42,6 +45,7 @@ pub struct Start {
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<PortMapping>,
     pub mounts: Vec<Mount>,
+    pub outlets: Vec<Outlet>,
     pub skeg: Stage,
     pub nft: Option<Stage>,
 }

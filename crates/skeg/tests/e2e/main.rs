@@ -6,6 +6,7 @@ mod backups;
 mod bundles;
 mod cli;
 mod doctor;
+mod hosted;
 mod hosts;
 mod hypershift;
 pub mod lab;

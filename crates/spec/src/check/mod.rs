@@ -3,6 +3,7 @@
 mod addons;
 mod addresses;
 mod components;
+mod hosted;
 mod hosts;
 mod labels;
 mod local;
@@ -34,6 +35,7 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     text::refuse_control_characters(cluster, report);
     settings::check(cluster, report);
     pools::check(cluster, report);
+    hosted::check(cluster, report);
     let spec = &cluster.spec;
     hosts::check(spec, report);
     local::check(spec, report);

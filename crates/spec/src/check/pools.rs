@@ -26,7 +26,7 @@ pub fn check(cluster: &Cluster, report: &mut Report) {
     } else if spec.provider.ssh.is_some() || report.is_whole(&provider) {
         let replicas =
             std::iter::once(spec.control_plane.replicas).chain(spec.workers.iter().map(|pool| pool.replicas));
-        for ((field, pool), replicas) in pools_of(spec).zip(replicas) {
+        for ((field, pool), replicas) in pools_of(spec).zip(replicas).skip(spec.is_hosted().into()) {
             check_fit_to_provider(spec, pool, replicas, &field, report);
         }
         check_sizes(spec, report);
@@ -78,7 +78,7 @@ fn check_sizes(spec: &Spec, report: &mut Report) {
     let field = Field::spec("controlPlane").key(key);
     let (nodes, most) = (node_count(spec), most_nodes(spec));
     match spec.pools().next().map_or(0, |pool| pool.size) {
-        0 => report.value(&field, "a cluster needs a control plane", hint),
+        0 if !spec.is_hosted() => report.value(&field, "a cluster needs a control plane", hint),
         size if size > MOST_CONTROL_PLANES => {
             let message = format!("{size} control planes are more than the limit of {MOST_CONTROL_PLANES}");
             report.value(&field, message, "three or five are usual; make the others workers");

@@ -118,6 +118,7 @@ impl Simulation {
             founded: record.founded,
             founders: record.founders.iter().map(|&name| name.into()).collect(),
             external_etcd: record.file.external_etcd,
+            hosted: None,
             etcd: self.etcd_view(),
             api: api_answers.then(|| Api {
                 early_objects_differ: !self.objects.early,

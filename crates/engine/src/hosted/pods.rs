@@ -1,0 +1,93 @@
+//! What the management cluster says of a control plane's pods.
+
+use serde::Deserialize;
+use serde_json::Value;
+use skeg_plan::{Health, Level};
+use skeg_render::hosted::{EMULATES, FINGERPRINT, VERSION};
+
+use super::management::items;
+use crate::node_object::Metadata;
+
+/// A pod, or the template of one.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pod {
+    pub metadata: Metadata,
+    pub spec: Value,
+    pub status: Value,
+}
+
+impl Pod {
+    pub fn template_of(stateful_set: &Value) -> Option<Self> {
+        Self::deserialize(&stateful_set["spec"]["template"]).ok()
+    }
+
+    pub fn fingerprint(&self) -> &str {
+        self.metadata.annotations.get(FINGERPRINT).map_or("", String::as_str)
+    }
+
+    pub fn level(&self) -> Option<Level> {
+        let annotation = |name| self.metadata.annotations.get(name);
+        let emulates = annotation(EMULATES).and_then(|minor| minor.parse().ok());
+        Some(Level { version: annotation(VERSION)?.parse().ok()?, emulates })
+    }
+
+    pub fn secret(&self) -> Option<&str> {
+        items(&self.spec["volumes"]).find_map(|volume| volume["secret"]["secretName"].as_str())
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Value> {
+        items(&self.status["containerStatuses"])
+    }
+
+    pub fn health(&self) -> Health {
+        let is_ready = items(&self.status["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True");
+        match self.containers().map(container_health).any(|health| health == Health::Failing) {
+            _ if self.is_ending() => Health::Starting,
+            true => Health::Failing,
+            false if is_ready => Health::Healthy,
+            false if self.status["phase"] == "Failed" => Health::Failing,
+            false => Health::Starting,
+        }
+    }
+
+    /// The container that has died again after a restart, with the end of its log.
+    pub fn crash(&self) -> Option<String> {
+        let container = self.containers().find(|container| has_died_twice(container))?;
+        let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
+        let words = ends.iter().find_map(|end| end["message"].as_str().or(end["reason"].as_str()));
+        Some(format!("{} does not stay up\n{}", container["name"].as_str()?, words.unwrap_or_default().trim_end()))
+    }
+
+    /// Why it is not healthy, as far as its status tells.
+    pub fn trouble(&self) -> Option<String> {
+        let said = |state: &Value| {
+            let words: Vec<_> = ["reason", "message"].iter().filter_map(|field| state[field].as_str()).collect();
+            (!words.is_empty()).then(|| words.join(": "))
+        };
+        let waiting = self.containers().find_map(|container| said(&container["state"]["waiting"]));
+        let unmet = || items(&self.status["conditions"]).filter(|it| it["status"] == "False").find_map(said);
+        self.is_ending().then(|| "it is shutting down".into()).or(waiting).or_else(unmet)
+    }
+}
+
+fn has_died_twice(container: &Value) -> bool {
+    let state = &container["state"];
+    container["restartCount"].as_u64() > Some(0)
+        && (state["terminated"].is_object() || state["waiting"]["reason"] == "CrashLoopBackOff")
+        // When its node boots, a container that never failed is found ended.
+        && state["terminated"]["reason"] != "Unknown"
+}
+
+pub(super) fn container_health(container: &Value) -> Health {
+    let lacks_image = container["state"]["waiting"]["reason"].as_str().is_some_and(|reason| reason.contains("Image"));
+    match container["ready"].as_bool() {
+        Some(true) => Health::Healthy,
+        _ if lacks_image || has_died_twice(container) => Health::Failing,
+        _ => Health::Starting,
+    }
+}

@@ -1,0 +1,199 @@
+//! What each step of a hosted control plane does.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::try_join_all;
+use serde_json::Value;
+use skeg_kube::{poll, unless};
+use skeg_plan::{Change, Health, HostedStep, Level};
+use skeg_render::hosted::{Beginning, NAME, Workload, pod_name};
+
+use super::management::Management;
+use super::pods::Pod;
+use super::{View, reach};
+use crate::execute::release_leases;
+use crate::record::Record;
+use crate::retry;
+use crate::run::Run;
+use crate::survey::Survey;
+
+const PAUSE: Duration = Duration::from_millis(50);
+/// How long a pod is given to get healthy before it is asked why it is not.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Run<'_> {
+    pub(crate) async fn hosted_step(&self, survey: &Survey, step: HostedStep) -> Result<()> {
+        let (record, view) = (&survey.record, survey.hosted()?);
+        match step {
+            HostedStep::Publish => self.publish(record, &view.management).await,
+            HostedStep::DeliverImage { level } => self.engine.deliver_image(record, view, level).await,
+            HostedStep::Define { level } => view.management.define(&workload(survey, level)?).await,
+            HostedStep::Converge { replica, level, change } => self.converge_pod(survey, replica, level, change).await,
+        }
+    }
+
+    async fn publish(&self, record: &Record, management: &Management) -> Result<()> {
+        let api = &management.api;
+        if unless(409, api.create("/api/v1/namespaces", &record.tenant()?.namespace_object()).await)?.is_none() {
+            management.has_namespace(record).await?;
+        }
+        try_join_all(record.surroundings()?.iter().map(|object| api.apply(object))).await?;
+        let look = || async { management.published(record).await?.map_err(|why| anyhow!(why)) };
+        let published = retry(self.engine.options.timeout, 4 * PAUSE, look).await?;
+        self.update(|record| {
+            record.api_names.insert(published.endpoint.host.clone());
+            record.published = Some(published);
+        })
+        .await
+    }
+
+    /// From here on, a member that finds its volume empty founds nothing.
+    pub(crate) async fn end_hosted_founding(&self, survey: &Survey) -> Result<()> {
+        let Some(view) = &survey.hosted else { return Ok(()) };
+        self.tidy_restored(survey).await?;
+        view.management.api.apply(&survey.record.tenant()?.etcd_settings(Beginning::Founded)).await.map(drop)
+    }
+
+    async fn converge_pod(&self, survey: &Survey, replica: u32, level: Level, change: Change) -> Result<()> {
+        let (record, view, timeout) = (&survey.record, survey.hosted()?, self.engine.options.timeout);
+        let (management, wanted) = (&view.management, workload(survey, level)?);
+        let seen = view.pods[replica as usize].as_ref().map(|(pod, _)| pod);
+        if matches!(change, Change::Reconfigure | Change::From(_)) {
+            management.await_others(record, replica, timeout).await?;
+        }
+        let broken = seen.filter(|_| change == Change::Repair).map(|pod| pod.metadata.uid.as_str());
+        let pod = match management.await_pod(record, replica, &wanted.fingerprint, broken, timeout).await {
+            Ok(pod) => pod,
+            Err(error) if may_fall_back(view, replica, level, change) => {
+                let what = format!("put control-plane pod {replica} back as it was");
+                return match self.engine.step(None, what, fall_back(record, view, wanted, replica, timeout)).await {
+                    Ok(()) => Err(error),
+                    Err(second) => bail!("{error:#}\n{second:#}"),
+                };
+            }
+            Err(error) => return Err(error),
+        };
+        if record.founded {
+            // Times of creation are whole seconds.
+            let made = pod.metadata.creation_timestamp.map_or(0, |made| made.as_millisecond() + 1000);
+            release_leases(&survey.control_plane.api(), &pod.metadata.name, |_| made).await?;
+        }
+        if seen.is_some_and(|seen| seen.secret() != pod.secret()) {
+            management.prune_secrets(record).await?;
+        }
+        Ok(())
+    }
+}
+
+fn workload(survey: &Survey, level: Level) -> Result<Workload> {
+    survey.record.workload(&survey.hosted()?.skeg, level, |tenant, build| tenant.workload(build))
+}
+
+/// An API server of the next minor may have written what the one before cannot read.
+fn may_fall_back(view: &View, replica: u32, level: Level, change: Change) -> bool {
+    let was = view.pods[replica as usize].as_ref().map(|(pod, _)| pod.fingerprint());
+    let can_undo = match change {
+        Change::From(old) => old.minor() == level.minor(),
+        change => change == Change::Reconfigure,
+    };
+    can_undo && view.template().is_some_and(|template| Some(template.fingerprint()) == was)
+}
+
+async fn fall_back(record: &Record, view: &View, mut tried: Workload, replica: u32, timeout: Duration) -> Result<()> {
+    let before = view.stateful_set.as_ref().context("there was no StatefulSet")?;
+    tried.stateful_set["spec"]["template"] = before["spec"]["template"].clone();
+    view.management.api.apply(&tried.stateful_set).await?;
+    let template = view.template().unwrap_or_default();
+    view.management.await_pod(record, replica, template.fingerprint(), None, timeout).await.map(drop)
+}
+
+impl Management {
+    pub(super) async fn define(&self, workload: &Workload) -> Result<()> {
+        self.api.apply(&workload.secret).await?;
+        self.api.apply(&workload.stateful_set).await.map(drop)
+    }
+
+    async fn await_others(&self, record: &Record, replica: u32, timeout: Duration) -> Result<()> {
+        let sick = || async {
+            let pods = (0..).zip(self.pods(record.spec().hosted_replicas()).await?);
+            let mut others = pods.filter(|(other, _)| *other != replica);
+            let sick = others.find(|(_, pod)| pod.as_ref().is_none_or(|pod| pod.health() != Health::Healthy));
+            Ok(sick.map(|(other, _)| format!("control-plane pod {other} is not healthy")))
+        };
+        poll(timeout, sick).await
+    }
+
+    /// Deletes the pod unless it has `fingerprint` and is not the `broken` one, and waits for one that does.
+    pub(super) async fn replace_pod(
+        &self,
+        replica: u32,
+        fingerprint: &str,
+        broken: Option<&str>,
+        timeout: Duration,
+    ) -> Result<()> {
+        let path = self.path(&format!("pods/{}", pod_name(replica)));
+        let old = || async {
+            let Some(pod) = self.api.get::<Pod>(&path).await? else { return Ok(Some(self.why_no_pod().await)) };
+            let is_wanted = pod.fingerprint() == fingerprint && Some(&*pod.metadata.uid) != broken;
+            if !is_wanted && !pod.is_ending() {
+                self.api.delete(&path).await?;
+            }
+            Ok((!is_wanted || pod.is_ending()).then(|| "the old pod has not ended".into()))
+        };
+        poll(timeout, old).await
+    }
+
+    async fn await_pod(
+        &self,
+        record: &Record,
+        replica: u32,
+        fingerprint: &str,
+        broken: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Pod> {
+        self.replace_pod(replica, fingerprint, broken, timeout).await?;
+        let (pods, name) = (self.path("pods"), pod_name(replica));
+        let path = format!("{pods}/{name}");
+        let now = async || self.api.get::<Pod>(&path).await?.context("the pod has vanished");
+        let healthy = async {
+            // Of several, the Service leads only to those that are Ready.
+            let can_be_asked = |pod: &Pod| match record.spec().hosted_replicas() {
+                1 if pod.status["podIP"].is_string() => Ok(()),
+                _ if pod.health() == Health::Healthy => Ok(()),
+                _ => Err(pod.trouble().unwrap_or_else(|| "it has not started".into())),
+            };
+            self.api.wait(&pods, &name, timeout, can_be_asked).await?;
+            retry(timeout, PAUSE, || reach::check(record, replica, PATIENCE)).await
+        };
+        let crashed =
+            self.api.wait(&pods, &name, 3 * timeout, |pod: &Pod| pod.crash().map(drop).ok_or_else(String::new));
+        match tokio::select! { outcome = healthy => outcome, Ok(()) = crashed => Err(anyhow!("it has crashed")) } {
+            Ok(()) => now().await,
+            Err(error) => Err(match now().await.ok().and_then(|pod| pod.crash().or(pod.trouble())) {
+                Some(why) if !format!("{error:#}").contains(&why) => anyhow!("{error:#}: {why}"),
+                _ => error,
+            }),
+        }
+    }
+
+    /// A quota or an admission rule that refuses a pod shows only in its StatefulSet's events.
+    async fn why_no_pod(&self) -> String {
+        let fields = format!("type=Warning,involvedObject.name={NAME}");
+        let events: Vec<Value> = self.api.list(&self.path("events"), Some(&fields)).await.unwrap_or_default();
+        events.last().and_then(|event| event["message"].as_str()).unwrap_or("the pod has not been made").into()
+    }
+
+    /// They hold keys that may have been retired.
+    async fn prune_secrets(&self, record: &Record) -> Result<()> {
+        let template = self.api.get(&self.stateful_set_path()).await?.as_ref().and_then(Pod::template_of);
+        let users: Vec<_> = self.pods(record.spec().hosted_replicas()).await?.into_iter().chain([template]).collect();
+        let secrets: Vec<Pod> = self.api.list(&self.path("secrets"), None).await?;
+        let names = secrets.iter().map(|secret| secret.metadata.name.as_str());
+        let is_used = |name: &str| users.iter().flatten().any(|pod| pod.secret() == Some(name));
+        for name in names.filter(|name| name.starts_with(&format!("{NAME}-")) && !is_used(name)) {
+            self.api.delete(&self.path(&format!("secrets/{name}"))).await?;
+        }
+        Ok(())
+    }
+}

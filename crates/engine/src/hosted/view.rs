@@ -1,0 +1,130 @@
+//! One look at a hosted control plane, and what the planner is told of it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::Value;
+use skeg_artifacts::{Cached, hosted_reference};
+use skeg_plan::{Health, Level, Template, Wanted};
+use skeg_render::hosted::{Build, Tenant, Workload, pod_name};
+use skeg_spec::Component;
+
+use super::management::Management;
+use super::pods::Pod;
+use super::reach::{self, Direct};
+use crate::Engine;
+use crate::record::Record;
+use crate::releases::Stage;
+use crate::run::Run;
+
+pub(crate) struct View {
+    pub(super) management: Management,
+    /// The build that goes into the pods.
+    pub(super) skeg: Cached,
+    pub(super) stateful_set: Option<Value>,
+    /// One for each replica.
+    pub(super) pods: Vec<Option<(Pod, Health)>>,
+    pub has_data: bool,
+    /// `None` until it has been published.
+    pub direct: Option<Direct>,
+    pub(super) is_published: bool,
+}
+
+impl Engine {
+    pub(super) async fn hosted_skeg(&self, record: &Record) -> Result<Cached> {
+        let arch = record.tenant()?.hosted.arch();
+        self.artifacts.skeg(arch, record.spec().artifacts.node_binaries.get(&arch).map(AsRef::as_ref), None).await
+    }
+}
+
+impl Record {
+    pub(super) fn image_reference(&self, skeg: &Cached, level: Level) -> Result<String> {
+        let hosted = self.tenant()?.hosted;
+        Ok(hosted_reference(hosted.registry.as_deref(), self.release(level.version, hosted.arch())?, &skeg.program))
+    }
+
+    pub(super) fn workload(
+        &self,
+        skeg: &Cached,
+        level: Level,
+        render: impl FnOnce(&Tenant, Build) -> Result<Workload>,
+    ) -> Result<Workload> {
+        let (tenant, image) = (self.tenant()?, &self.image_reference(skeg, level)?);
+        let release = self.release(level.version, tenant.hosted.arch())?;
+        render(&tenant, Build { release, skeg: &skeg.program, emulates: level.emulates, image })
+    }
+}
+
+impl View {
+    /// `None` for a control plane of nodes.
+    pub async fn take(run: &Run<'_>, record: &Record) -> Result<Option<Self>> {
+        if !record.spec().is_hosted() {
+            return Ok(None);
+        }
+        let (management, skeg) = tokio::try_join!(run.management(record), run.engine.hosted_skeg(record))?;
+        let (api, surroundings) = (&management.api, record.surroundings()?);
+        let (workload, claims) = (management.stateful_set_path(), management.path("persistentvolumeclaims"));
+        let (exists, stateful_set, pods, claims, published, held) = tokio::try_join!(
+            management.has_namespace(record),
+            api.get(&workload),
+            management.pods(record.spec().hosted_replicas()),
+            api.list::<Pod>(&claims, None),
+            management.published(record),
+            try_join_all(surroundings.iter().map(|object| api.holds(object))),
+        )?;
+        let is_running = pods.iter().flatten().any(|pod| pod.status["podIP"].is_string());
+        let direct = if record.published.is_some() { Some(Direct::open(record, is_running).await?) } else { None };
+        let mut pods: Vec<_> = pods.into_iter().map(|pod| pod.map(|pod| (pod.clone(), pod.health()))).collect();
+        // A lone pod serves a moment before its status says so.
+        if let [Some((pod, health @ Health::Starting))] = &mut pods[..]
+            && direct.as_ref().is_some_and(|direct| direct.serves)
+            && !pod.is_ending()
+            && reach::check(record, 0, Duration::ZERO).await.is_ok()
+        {
+            *health = Health::Healthy;
+        }
+        let is_published = exists && !held.contains(&false) && published.is_ok() && published.ok() == record.published;
+        let has_data = claims.iter().any(|claim| !claim.is_ending());
+        Ok(Some(Self { management: management.clone(), skeg, stateful_set, pods, has_data, direct, is_published }))
+    }
+
+    pub(super) fn template(&self) -> Option<Pod> {
+        self.stateful_set.as_ref().and_then(Pod::template_of)
+    }
+
+    /// Of every API server that runs, or could start at any moment.
+    pub fn levels(&self) -> Vec<Level> {
+        let pods = self.pods.iter().flatten().map(|(pod, _)| pod.level());
+        pods.chain(self.template().map(|template| template.level())).flatten().collect()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stateful_set.as_ref().is_some_and(|set| set["spec"]["replicas"] == 0)
+    }
+
+    pub async fn for_planner(&self, record: &Record, stage: &Stage) -> Result<skeg_plan::Hosted> {
+        let wanted =
+            Wanted { level: stage.level(Component::ApiServer), first_level: stage.first_level(Component::ApiServer) };
+        let fingerprint_at =
+            |level| record.workload(&self.skeg, level, |tenant, build| tenant.workload(build)).map(|it| it.fingerprint);
+        let fingerprint = fingerprint_at(wanted.level)?;
+        let service = |(pod, health): &(Pod, Health)| {
+            Some(skeg_plan::Service { level: pod.level()?, current: pod.fingerprint() == fingerprint, health: *health })
+        };
+        let pods: Vec<_> = self.pods.iter().map(|pod| pod.as_ref().and_then(service)).collect();
+        let mut template = None;
+        if let Some((live, level)) = self.template().and_then(|live| Some((live.clone(), live.level()?))) {
+            let secret = self.management.path(&format!("secrets/{}", live.secret().unwrap_or("none")));
+            let current = fingerprint_at(level).is_ok_and(|wanted| wanted == live.fingerprint())
+                && self.stateful_set.as_ref().is_some_and(|set| set["spec"]["replicas"] == pods.len())
+                && self.management.api.get::<Pod>(&secret).await?.is_some();
+            template = Some(Template { level, current });
+        }
+        let order_matters = pods.iter().flatten().filter(|pod| !pod.current).count() > 1;
+        // Without it a roll only costs etcd more elections.
+        let leader = if order_matters { reach::leader(record).await.ok() } else { None };
+        let leader = (0..pods.len() as u32).find(|replica| Some(pod_name(*replica)) == leader);
+        Ok(skeg_plan::Hosted { wanted, published: self.is_published, has_data: self.has_data, template, pods, leader })
+    }
+}

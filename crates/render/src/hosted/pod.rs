@@ -1,0 +1,180 @@
+//! The StatefulSet, and the Secret from which its containers make their files and certificates.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use skeg_protocol::hosted::{KEYS, POD_VARIABLE, RUNTIME, SETTINGS, SKEG, TUNNEL_PORT};
+use skeg_protocol::{Service, paths, ports, sha256};
+use skeg_spec::{ARCH_LABEL, Component};
+
+use super::surroundings::ETCD_SETTINGS;
+use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, labels};
+
+const USER: u32 = 65532;
+
+pub struct Workload {
+    /// Named by its content, so that a pod of the form before can still start.
+    pub secret: Value,
+    pub stateful_set: Value,
+    pub fingerprint: String,
+}
+
+impl Tenant<'_> {
+    pub fn workload(&self, build: Build) -> Result<Workload> {
+        self.workload_of(build, &COMPONENTS)
+    }
+
+    /// Pods that only hold their volumes, for a restore to write to.
+    pub fn idle_workload(&self, build: Build) -> Result<Workload> {
+        self.workload_of(build, &[Component::Agent])
+    }
+
+    fn workload_of(&self, build: Build, running: &[Component]) -> Result<Workload> {
+        let mut entries = BTreeMap::from([(KEYS.to_owned(), serde_json::to_string(self.cluster.keys)?)]);
+        let mut containers = Vec::new();
+        for component in COMPONENTS {
+            let mut service = self.service(build, component)?;
+            let mut mounts = mounts(component);
+            // A container can write only below /etc/kubernetes, so the user's other files are mounted.
+            let elsewhere = |path: &String, _: &mut _| !path.starts_with(&format!("{}/", paths::KUBERNETES));
+            for (number, (path, file)) in service.files.extract_if(.., elsewhere).enumerate() {
+                let entry = format!("{component}-file-{number}");
+                mounts.push(json!({"name": "settings", "mountPath": path, "subPath": entry}));
+                entries.insert(entry, file.content.expose().into());
+            }
+            entries.insert(format!("{component}.json"), serde_json::to_string(&service)?);
+            containers.extend(running.contains(&component).then(|| self.container(&service, build.image, mounts)));
+        }
+        let secret = format!("{NAME}-{:.16}", sha256(serde_json::to_vec(&entries)?));
+        let pod = self.pod(containers, &secret);
+        let fingerprint = sha256(pod.to_string());
+        let mut annotations = json!({FINGERPRINT: fingerprint, VERSION: build.release.kubernetes.to_string()});
+        annotations["kubectl.kubernetes.io/default-container"] = running[running.len().min(2) - 1].name().into();
+        build.emulates.inspect(|minor| annotations[EMULATES] = minor.to_string().into());
+        let storage = &self.hosted.storage;
+        let mut claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
+        storage.class.iter().for_each(|class| claim["storageClassName"] = class.as_str().into());
+        let stateful_set = json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": self.metadata(NAME),
+            "spec": {
+                "replicas": self.replicas(),
+                "serviceName": NAME,
+                "selector": {"matchLabels": labels()},
+                "podManagementPolicy": "Parallel",
+                // A rolling update would take down a healthy member while another is down.
+                "updateStrategy": {"type": "OnDelete"},
+                "template": {"metadata": {"labels": labels(), "annotations": annotations}, "spec": pod},
+                "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+            },
+        });
+        let secret = json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(&secret),
+            "immutable": true, "stringData": entries,
+        });
+        Ok(Workload { secret, stateful_set, fingerprint })
+    }
+
+    fn pod(&self, containers: Vec<Value>, secret: &str) -> Value {
+        let mut node_selector = self.hosted.node_selector.clone();
+        node_selector.insert(ARCH_LABEL.into(), self.hosted.arch().to_string());
+        json!({
+            "containers": containers,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            // As long as an API server gives its last requests.
+            "terminationGracePeriodSeconds": 70,
+            "nodeSelector": node_selector,
+            "tolerations": self.hosted.tolerations,
+            "topologySpreadConstraints": [{
+                "maxSkew": 1,
+                "topologyKey": "kubernetes.io/hostname",
+                "whenUnsatisfiable": "DoNotSchedule",
+                "nodeTaintsPolicy": "Honor",
+                "labelSelector": {"matchLabels": labels()},
+            }],
+            "securityContext": {
+                "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER,
+                "fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "volumes": [
+                {"name": "settings", "secret": {"secretName": secret, "defaultMode": 0o440}},
+                {"name": "files", "emptyDir": {"medium": "Memory"}},
+                {"name": "runtime", "emptyDir": {"medium": "Memory"}},
+                {"name": "audit", "emptyDir": {}},
+            ],
+        })
+    }
+
+    fn container(&self, service: &Service, image: &str, mounts: Vec<Value>) -> Value {
+        // Kubernetes would expand `$(NAME)` in the user's text.
+        let literal = |text: &String| text.replace('$', "$$");
+        let mut env = vec![json!({"name": POD_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})];
+        env.extend(service.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)})));
+        let mut container = json!({
+            "name": service.component,
+            "image": image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": [SKEG, "hosted", "run", service.component],
+            "args": service.command.iter().map(literal).collect::<Vec<_>>(),
+            "resources": self.resources(service.component),
+            "volumeMounts": mounts,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]},
+            },
+        });
+        let outlive_api_server = json!({"preStop": {"exec": {"command": [SKEG, "hosted", "linger"]}}});
+        match service.component {
+            Component::Etcd => {
+                let pod = format!("$({POD_VARIABLE})");
+                env.push(json!({"name": "ETCD_NAME", "value": pod}));
+                env.push(json!({"name": "ETCD_INITIAL_ADVERTISE_PEER_URLS", "value": self.peer_url(&pod)}));
+                env.push(json!({"name": "ETCD_INITIAL_CLUSTER", "value": self.peers().join(",")}));
+                container["envFrom"] = json!([{"configMapRef": {"name": ETCD_SETTINGS}}]);
+                container["lifecycle"] = outlive_api_server;
+            }
+            Component::ApiServer => {
+                let ask = json!({"scheme": "HTTPS", "port": ports::API, "path": "/readyz"});
+                container["readinessProbe"] = json!({"httpGet": ask, "periodSeconds": 1, "timeoutSeconds": 5});
+                container["ports"] = json!([{"name": "api", "containerPort": ports::API}]);
+            }
+            Component::Agent => {
+                container["lifecycle"] = outlive_api_server;
+                container["ports"] = json!([{"name": "tunnel", "containerPort": TUNNEL_PORT}]);
+            }
+            _ => {}
+        }
+        container["env"] = env.into();
+        container
+    }
+
+    /// By default what an idle control plane uses, and no limit.
+    fn resources(&self, component: Component) -> Value {
+        let all = &self.hosted.resources;
+        let (given, cpu, memory) = match component {
+            Component::Etcd => (&all.etcd, "20m", "32Mi"),
+            Component::ApiServer => (&all.api_server, "40m", "200Mi"),
+            Component::ControllerManager => (&all.controller_manager, "15m", "40Mi"),
+            Component::Scheduler => (&all.scheduler, "10m", "20Mi"),
+            _ => (&None, "10m", "8Mi"),
+        };
+        given.as_ref().map_or_else(|| json!({"requests": {"cpu": cpu, "memory": memory}}), |given| json!(given))
+    }
+}
+
+fn mounts(component: Component) -> Vec<Value> {
+    let mount = |name, path| json!({"name": name, "mountPath": path});
+    let mut mounts = vec![mount("settings", SETTINGS), mount("files", paths::KUBERNETES), mount("runtime", RUNTIME)];
+    match component {
+        Component::Etcd => mounts.push(mount("data", paths::ETCD_DATA)),
+        Component::ApiServer => mounts.push(mount("audit", "/var/log/kubernetes")),
+        Component::Agent => {
+            mounts.push(mount("data", paths::ETCD_DATA));
+            mounts.push(json!({"name": "data", "mountPath": "/var/lib/skeg", "subPath": "skeg"}));
+        }
+        _ => {}
+    }
+    mounts
+}
