@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use skeg_artifacts::bundle::{Bundle, Wanted};
+use skeg_artifacts::bundle::{Bundle, Wanted, binaries_for};
 use skeg_artifacts::{Reference, Registries};
 use skeg_spec::{Arch, Cluster, Spec, Version};
 
@@ -35,7 +35,7 @@ impl Engine {
         let mut cluster = cluster.clone();
         let artifacts = &mut cluster.spec.artifacts;
         (artifacts.bundle, artifacts.image_repository) = (None, None);
-        let (archives, node_binaries) = (std::mem::take(&mut artifacts.images), artifacts.node_binaries.clone());
+        let archives = std::mem::take(&mut artifacts.images);
         let mut record = self.intended(&cluster).await?;
         record.settled = choices.from.or(record.settled);
         if let Some(from) = choices.from.filter(|from| from.major != 1 || from.minor < skeg_spec::OLDEST_MINOR) {
@@ -45,6 +45,7 @@ impl Engine {
             refuse!("a cluster cannot go back from Kubernetes {from} to {}", record.version);
         }
         let arches = if choices.arches.is_empty() { record.likely_arches() } else { choices.arches };
+        let binaries = binaries_for(&arches, &cluster.spec.artifacts.node_binaries)?;
         // The running release too, for a repair or a rollback.
         for (version, arch) in arches.iter().filter_map(|&arch| Some((choices.from?, arch))) {
             self.pin(&mut record, version, arch, Fetch::Yes).await?;
@@ -60,7 +61,7 @@ impl Engine {
         }
         images.retain(|image| !choices.without_images.contains(image));
         let (cluster, nft, files) = (record.name().into(), !choices.without_nft, inputs.files);
-        let wanted = Wanted { cluster, releases, nft, node_binaries, archives, images, files };
+        let wanted = Wanted { cluster, releases, nft, binaries, archives, images, files };
         self.step(None, "make the bundle", self.artifacts.create_bundle(&record.origin(), wanted, to)).await
     }
 

@@ -26,7 +26,8 @@ pub struct Wanted {
     pub releases: Vec<Release>,
     /// Whether to add nft to releases that have none.
     pub nft: bool,
-    pub node_binaries: BTreeMap<Arch, PathBuf>,
+    /// From [`binaries_for`].
+    pub binaries: BTreeMap<Arch, PathBuf>,
     pub archives: Vec<PathBuf>,
     /// Pulled, unless one of the archives has them.
     pub images: BTreeSet<Reference>,
@@ -36,14 +37,17 @@ pub struct Wanted {
 /// By entry: its file, and the digest that this should have.
 type Sources = BTreeMap<String, (PathBuf, Option<String>)>;
 
+/// The skeg binary for each architecture: the given one, or else the running one.
+pub fn binaries_for(arches: &BTreeSet<Arch>, given: &BTreeMap<Arch, PathBuf>) -> Result<BTreeMap<Arch, PathBuf>> {
+    let choose = |&arch| Ok((arch, own::choose(arch, given.get(&arch).map(PathBuf::as_path)).map_err(bad_input)?));
+    arches.iter().map(choose).collect()
+}
+
 impl Artifacts {
     pub async fn create_bundle(&self, origin: &Origin, mut wanted: Wanted, to: &Path) -> Result<Bundle> {
         let (draft, mut sources) = (self.draft()?, Sources::new());
         let arches: BTreeSet<_> = wanted.releases.iter().map(|release| release.arch).collect();
-        for &arch in &arches {
-            let binary = own::choose(arch, wanted.node_binaries.get(&arch).map(PathBuf::as_path)).map_err(bad_input)?;
-            sources.insert(binary_entry(arch), (binary, None));
-        }
+        sources.extend(wanted.binaries.iter().map(|(&arch, path)| (binary_entry(arch), (path.clone(), None))));
         for release in &mut wanted.releases {
             if wanted.nft && !release.programs.contains_key(&ProgramName::Nft) {
                 let nft = self.nft(release.arch).await;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use skeg_protocol::{ProgramName, Release};
 use skeg_spec::{Arch, Source, Version, VersionRequest};
 
-pub use create::Wanted;
+pub use create::{Wanted, binaries_for};
 pub use push::Pushes;
 
 use crate::digest::is_sha256;

@@ -27,7 +27,7 @@ async fn wanted(site: &Site) -> Wanted {
         cluster: "prod".into(),
         releases: vec![site.release().await.unwrap()],
         nft: false,
-        node_binaries: [Arch::Amd64, Arch::Arm64].map(|arch| (arch, binary_for(site, arch))).into(),
+        binaries: [Arch::Amd64, Arch::Arm64].map(|arch| (arch, binary_for(site, arch))).into(),
         archives: Vec::new(),
         images: Default::default(),
         files: Default::default(),

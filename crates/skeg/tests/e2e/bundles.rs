@@ -159,7 +159,7 @@ fn a_bundle_alone_makes_a_cluster_whose_pods_also_pull_from_a_private_registry()
 
         // A kubelet that finds its disk full collects every image that it may.
         cluster.kubectl("delete pods --all").ok();
-        let full = r#"s/"evictionHard"/"x"/; s/"failSwapOn"/"evictionHard": {"imagefs.available": "99.9%"}, &/"#;
+        let full = r#"s/"evictionHard"/"x"/; s/"failSwapOn"/"evictionHard": {"imagefs.available": "99.9%"}, "imageMinimumGCAge": "1ns", &/"#;
         host.sh(&format!("sed -i '{full}' /var/lib/kubelet/config.yaml && systemctl restart kubelet")).ok();
         let images = || host.sh("ctr -n k8s.io images list -q").quiet().ok();
         eventually("the pulled image to be collected", || !images().contains("closed.test/busybox:1"));
