@@ -136,5 +136,9 @@ fn release(component: Component, paths: Paths, manager: Manager) -> Result<Paths
     let forms = store::all_forms()?;
     let released = &paths - &listed(forms.iter().filter(|other| other.component != component), manager);
     released.iter().try_for_each(disk::remove)?;
+    // containerd takes even an empty folder for a registry's own settings, and then skips those for every registry.
+    for hosts in released.iter().filter(|path| path.ends_with("hosts.toml")) {
+        _ = std::fs::remove_dir(disk::folder_of(hosts));
+    }
     Ok(released)
 }

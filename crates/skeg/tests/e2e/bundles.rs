@@ -19,6 +19,7 @@ const FOREIGN: Arch = if matches!(Arch::NATIVE, Arch::Amd64) { Arch::Arm64 } els
 /// Copies the test chart to the scratch folder, and answers its add-on.
 fn shop(lab: &Lab) -> Value {
     Command::new("cp").words("-r").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/addons/chart")).arg(".").ok();
+    lab.sh("rm chart/templates/hooks.yaml").ok();
     json!({"name": "shop", "namespace": "shop", "chart": {"path": lab.path("chart")}, "values": {"claim": false}})
 }
 
@@ -145,9 +146,15 @@ fn a_bundle_alone_makes_a_cluster_whose_pods_also_pull_from_a_private_registry()
         run_to_end(&cluster, "mirrored", "closed.test/busybox:1");
         cluster.set("artifacts.imageRepository", format!("{REGISTRY}/site"));
         lab.skeg("bundle push prod.tar.zst -f prod.yaml").ok();
+        cluster.set("registries.1", json!({"host": "*", "mirrors": [format!("https://{REGISTRY}/site")]}));
+        // Under every name that it has.
+        let digest = host.sh("ctr -n k8s.io images list name==example.com/idle:1 | grep -o 'sha256:[0-9a-f]*'").ok();
+        host.sh(&format!("ctr -n k8s.io images rm --sync $(ctr -n k8s.io images list -q target.digest=={digest})"))
+            .ok();
         let moved = beyond_the_gap(lab, cluster.apply()).exits(0);
         let shop = cluster.kubectl("get -n shop deployment/shop -o jsonpath={..image},{..availableReplicas}").ok();
         assert_eq!(shop, format!("{REGISTRY}/site/app:latest,1"));
+        run_to_end(&cluster, "defaulted", "closed.test/idle:1");
         heard.extend(overheard.try_iter());
         assert!(heard.iter().any(|line| line.starts_with("head /v2/site/app/")), "{heard:?}");
         assert!(!heard.iter().any(|line| line.starts_with("authorization")), "{heard:?}");

@@ -4,6 +4,7 @@ mod addons;
 mod documents;
 mod problems;
 mod reading;
+mod registries;
 mod rules;
 
 use std::path::Path;
