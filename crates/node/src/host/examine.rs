@@ -32,8 +32,9 @@ async fn routes() -> Result<BTreeSet<IpNet>> {
     let (connection, handle, _) = rtnetlink::new_connection()?;
     let list = |family| handle.route().get(family).execute().try_collect::<Vec<_>>();
     let (v4, v6) = (RouteMessageBuilder::<Ipv4Addr>::new().build(), RouteMessageBuilder::<Ipv6Addr>::new().build());
+    // A socket serves one listing at a time.
     let (v4, v6) = tokio::select! {
-        both = async { tokio::try_join!(list(v4), list(v6)) } => both?,
+        both = async { anyhow::Ok((list(v4).await?, list(v6).await?)) } => both?,
         () = connection => anyhow::bail!("the netlink socket closed"),
     };
     Ok(v4.iter().chain(&v6).filter(|route| route.header.kind == RouteType::Unicast).filter_map(destination).collect())

@@ -162,12 +162,13 @@ impl Drop for Lab {
     }
 }
 
-/// Asks until the answer is yes, for two minutes at most.
+/// Asks until the answer is yes, for two minutes at most, or `LAB_PATIENCE` seconds.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
+    let (started, patience) =
+        (Instant::now(), env::var("LAB_PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()));
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(patience), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(100));
     }
 }
