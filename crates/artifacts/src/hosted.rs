@@ -94,15 +94,18 @@ fn add_libraries(files: &mut BTreeMap<PathBuf, PathBuf>, arch: Arch) -> Result<(
     let mut folder = PathBuf::new();
     while let Some(file) = unread.pop() {
         let mut executable = Executable::open(&file)?;
+        // conda-forge's Kubernetes needs the loader alone, and its table of names points past the end of the file.
+        let libraries = executable.libraries().unwrap_or_default();
         if let Some(loader) = executable.loader()? {
             let real = fs::canonicalize(&loader).ok().filter(|_| arch == Arch::NATIVE);
             let real = real.with_context(|| format!("{} needs a C library for {arch}", file.display()))?;
             folder = real.parent().context("the loader has no folder")?.into();
             files.insert(loader, real);
-            let (needed, here) = (executable.glibc()?, Executable::open(&folder.join("libc.so.6"))?.glibc()?);
+            let needed = if libraries.is_empty() { None } else { executable.glibc()? };
+            let here = Executable::open(&folder.join("libc.so.6"))?.glibc()?;
             ensure!(needed <= here, "{} needs a newer C library than this machine has", file.display());
         }
-        for library in executable.libraries()?.into_iter().map(|name| folder.join(name)) {
+        for library in libraries.into_iter().map(|name| folder.join(name)) {
             if files.insert(library.clone(), library.clone()).is_none() {
                 unread.push(library);
             }

@@ -8,7 +8,7 @@ use crate::lab::{self, BUSYBOX, Cluster, Hosts, Lab, eventually};
 
 fn management(lab: &Lab) -> Cluster<'_> {
     let management = lab.local_cluster("management", 1, 0);
-    management.apply().ok();
+    management.apply().quiet().ok();
     management
 }
 
@@ -30,7 +30,7 @@ impl Drop for Witness<'_> {
         if std::thread::panicking() {
             let logs = "for namespace in $(kubectl get namespaces -l skeg.dev/cluster-id -o name); do
                 kubectl -n ${namespace#*/} logs -l app.kubernetes.io/name --all-containers --prefix --tail 15; done";
-            let tools = self.0.kubectl("get pods,pvc,services,events -A -o wide").output();
+            let tools = self.0.kubectl("get pods,pvc,events -A").output();
             let tools_path = format!("{}/tools/bin:/usr/bin:/bin", std::env::var("SKEG_LAB").unwrap());
             let logs = lab::Command::new("sh").arg("-c").arg(logs).env("PATH", tools_path);
             println!("{}{}", tools.stdout, logs.env("KUBECONFIG", self.0.kubeconfig()).output().stdout);
@@ -39,7 +39,6 @@ impl Drop for Witness<'_> {
 }
 
 #[test]
-#[ignore = "takes a minute"]
 fn a_hosted_cluster_works_with_no_route_from_its_control_plane_to_its_workers() {
     lab::run(Hosts::none(), |lab| {
         let management = management(lab);
