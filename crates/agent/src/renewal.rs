@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use skeg_protocol::agent::Config;
 use skeg_protocol::certificates::{AGENT_STEM, REQUEST_LABEL, REQUESTS};
+use skeg_protocol::hosted::SKEG;
 use skeg_spec::Role;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
@@ -30,19 +31,24 @@ pub fn start(config: &Config, api: Api) -> Task {
                 sign_requests(&program, api).await;
             }
         };
-        tokio::join!(renew(&program), signing);
+        tokio::join!(renew(&program, "renew"), signing);
     })
 }
 
+/// The same in the pod of a hosted control plane.
+pub async fn in_pod(api: Api) {
+    tokio::join!(renew(SKEG, "renew-pod"), sign_requests(SKEG, api));
+}
+
 /// It goes by the wall clock, as certificates do, so a host that wakes from a long sleep looks at once.
-async fn renew(program: &str) {
+async fn renew(program: &str, job: &str) {
     let (mut last, mut longest) = (0, LONGEST_PAUSE);
     loop {
         sleep(TICK).await;
         let Some(lifetime) = own_lifetime().await else { continue };
         let now = jiff::Timestamp::now().as_second();
         if (now - last).abs() >= longest.min(lifetime / LOOKS_IN_A_LIFETIME) {
-            let outcome = run(program, "renew").await.inspect_err(|error| eprintln!("{error:#}"));
+            let outcome = run(program, job).await.inspect_err(|error| eprintln!("{error:#}"));
             (last, longest) = (now, if outcome.is_ok() { LONGEST_PAUSE } else { PAUSE_AFTER_FAILURE });
         }
     }

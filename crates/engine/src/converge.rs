@@ -131,6 +131,7 @@ impl Run<'_> {
     /// Writes the intent down before anything acts on it.
     async fn commit(&self, survey: &Survey) -> Result<()> {
         self.save(&survey.record).await?;
+        self.entrust_hosted(survey).await?;
         let keepers = survey
             .working()
             .filter(|(member, seen)| member.role == Role::ControlPlane && seen.observation.identity.is_some());

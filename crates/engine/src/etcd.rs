@@ -75,7 +75,12 @@ impl ControlPlane {
         request: Value,
         deadline: Duration,
     ) -> Result<T> {
-        let exchange = async { ask(&self.machines.connect(node).await?, call, request).await };
+        let exchange = async {
+            match &self.hosted {
+                Some(hosted) => ask(&hosted.pod(Some(&node.name)).await?.1, call, request).await,
+                None => ask(&self.machines.connect(node).await?, call, request).await,
+            }
+        };
         let answer = tokio::time::timeout(deadline, exchange).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
         answer.with_context(|| format!("etcd on `{}`", node.name))
     }
@@ -153,8 +158,8 @@ impl ControlPlane {
 impl crate::survey::Survey {
     /// The name of a node or pod whose member serves, and a connection to it.
     pub async fn any_etcd_member(&self) -> Result<(String, Connection)> {
-        if self.hosted.is_some() {
-            return crate::hosted::replica(&self.record, None).await;
+        if let Some(hosted) = &self.hosted {
+            return hosted.direct()?.pod(None).await;
         }
         let (node, _) = self.control_plane.etcd_others(None).await?;
         Ok((node.name.clone(), self.control_plane.machines.connect(node).await?))

@@ -31,10 +31,14 @@ pub const TUNNEL_PORT: u16 = 8132;
 /// It is in every API server's certificate, so that no client depends on the address that it took.
 pub const SERVER_NAME: &str = "kubernetes";
 
-/// The variables that tell a pod its name, how many there are, and which restored data to take.
+/// The variables that tell a pod its name, how many there are, which restored data to take, and which pod may join
+/// etcd with an empty volume.
 pub const POD_VARIABLE: &str = "SKEG_POD";
 pub const REPLICAS_VARIABLE: &str = "SKEG_REPLICAS";
 pub const SEED_VARIABLE: &str = "SKEG_SEED";
+pub const JOIN_VARIABLE: &str = "SKEG_JOIN";
+/// The last words of an etcd container that may not start, since a member that forgets its votes is unsafe.
+pub const EMPTY_VOLUME: &str = "its volume holds no etcd data";
 
 /// The protocols of the tunnel's port, with their versions. An agent has a certificate of the cluster's authority,
 /// and answers HTTP/2 `CONNECT` requests.

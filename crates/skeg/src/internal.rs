@@ -35,6 +35,8 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         ["hosted", "linger"] => skeg_node::hosted::linger(),
         #[cfg(target_os = "linux")]
         ["hosted", "serve"] => skeg_agent::serve_hosted(),
+        #[cfg(target_os = "linux")]
+        ["node", "renew-pod"] => skeg_node::hosted::renewal::renew(),
         ["node", "sign"] => crate::certificates::sign_requests(),
         ["node", "back-up"] => crate::backups::on_schedule(),
         _ => return None,

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 pub use self::worker::{prepare, start};
 use crate::api::Api;
 use crate::balancer::Servers;
-use crate::volumes;
+use crate::{renewal, volumes};
 
 /// Runs in a control plane's pod until SIGTERM.
 pub async fn serve() -> Result<()> {
@@ -32,6 +32,7 @@ pub async fn serve() -> Result<()> {
         failed = entrance::listen(api.clone(), tunnels.clone()) => failed,
         failed = egress::listen(tunnels) => failed,
         () = volumes::provide(&api) => Ok(()),
+        () = renewal::in_pod(api.clone()) => Ok(()),
         _ = terminate.recv() => Ok(()),
     }
 }

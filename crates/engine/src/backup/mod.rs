@@ -56,12 +56,13 @@ impl Engine {
         let serves =
             |machine: &_| sights[&key(machine)].observation().is_some_and(|seen| is_healthy(seen, Component::Etcd));
         let machine = record.control_planes().map(|member| record.machine(member)).find(serves);
-        let (member, connection) = match machine {
-            Some(machine) => (machine.name.clone(), run.machines.connect(&machine).await?),
-            None if record.spec().is_hosted() => hosted::replica(&record, None).await?,
-            None => bail!("no etcd member of `{name}` is healthy; see `skeg status`"),
+        let hosted = hosted::View::take(&run, &record).await?;
+        let (member, connection) = match (machine, &hosted) {
+            (Some(machine), _) => (machine.name.clone(), run.machines.connect(&machine).await?),
+            (_, Some(hosted)) => hosted.direct()?.pod(None).await?,
+            _ => bail!("no etcd member of `{name}` is healthy; see `skeg status`"),
         };
-        let pods = hosted::View::take(&run, &record).await?.map(|view| view.levels()).unwrap_or_default();
+        let pods = hosted.iter().flat_map(hosted::View::levels);
         let api_servers =
             sights.values().filter_map(|sight| Sight::observation(sight)?.services.get(&Component::ApiServer));
         let version = data_version(&record, api_servers.map(level).chain(pods))?;

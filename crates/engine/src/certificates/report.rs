@@ -103,15 +103,17 @@ impl Run<'_> {
                 Sight::Absent | Sight::Off => bail!("it is not running"),
             }
         };
-        for (member, listed) in record.members.iter().zip(join_all(record.members.iter().map(list)).await) {
+        let names = record.members.iter().map(|member| member.name.clone());
+        let on_nodes = names.zip(join_all(record.members.iter().map(list)).await);
+        for (name, listed) in self.hosted_certificates(record).await?.into_iter().chain(on_nodes) {
             match listed {
                 Ok(held) => {
                     // The authorities are on every node, and have been listed once.
                     let is_own = |held: &Held| held.certificate.as_ref().is_none_or(|it| !authorities.contains(it));
                     let own = held.into_iter().filter(is_own);
-                    report.certificates.extend(own.map(|held| on_node(record, &member.name, held, now)));
+                    report.certificates.extend(own.map(|held| on_node(record, &name, held, now)));
                 }
-                Err(error) => report.unseen.push(format!("`{}` was not asked: {error:#}", member.name)),
+                Err(error) => report.unseen.push(format!("`{name}` was not asked: {error:#}")),
             }
         }
         Ok(report)

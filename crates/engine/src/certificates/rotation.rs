@@ -60,7 +60,9 @@ impl Survey {
             let ServiceState { started, .. } = seen.observation.services.get(&component)?;
             Some(seen.observation.facts.clock - (*started)?)
         };
-        let youngest_server = || self.working().filter_map(|(_, seen)| age(seen, Component::ApiServer)).min();
+        let hosted = self.hosted.as_ref().and_then(crate::hosted::View::youngest_api_server);
+        let youngest_server =
+            || self.working().filter_map(|(_, seen)| age(seen, Component::ApiServer)).min().or(hosted);
         component == Component::Kubelet
             && self.record.rotation.as_ref().is_some_and(|open| open.is_at(Stage::Signing, Part::ServiceAccount))
             && age(seen, component) > youngest_server()
@@ -118,7 +120,10 @@ async fn check_stored_secrets(survey: &Survey) -> Result<()> {
         return Ok(());
     }
     let control_plane = &survey.control_plane;
-    let (node, _) = control_plane.etcd_others(None).await?;
+    let node = &match &survey.hosted {
+        Some(_) => skeg_providers::Machine { name: survey.any_etcd_member().await?.0, ..Default::default() },
+        None => control_plane.etcd_others(None).await?.0.clone(),
+    };
     let old = survey.record.keys.encryption[1..].iter().map(|key| format!("k8s:enc:secretbox:v1:{}:", key.name));
     let (old, mut from): (Vec<_>, _) = (old.collect(), SECRETS.as_bytes().to_vec());
     let end = BASE64_STANDARD.encode(SECRETS.replace("s/", "s0"));

@@ -18,12 +18,7 @@ use crate::record::Record;
 /// `node` is the connection of the control plane that this runs on. Returns what was decided, for the log.
 pub async fn sign_requests(node: Connection) -> Result<Vec<String>> {
     let record = Record::copy_on(&node).await?;
-    let identity = observe(&node).await?.identity.context("this host is not a node")?;
-    let server = Server::Api(record.member(&identity.node)?.address());
-    let api = skeg_kube::relay(move |call| {
-        let node = node.clone();
-        async move { node.download(call(server)).await }
-    });
+    let api = own_api(&record, node).await?;
     let requests: Vec<Value> = api.list(REQUESTS, Some(&format!("spec.signerName={SIGNER}"))).await?;
     let mut decisions = Vec::new();
     for request in requests.iter().filter(|request| is_open(request)) {
@@ -31,6 +26,19 @@ pub async fn sign_requests(node: Connection) -> Result<Vec<String>> {
         decisions.push(unless(409, answer(&api, &record, request).await));
     }
     Ok(gather(decisions)?.into_iter().flatten().collect())
+}
+
+async fn own_api(record: &Record, node: Connection) -> Result<Api> {
+    if record.spec().is_hosted() {
+        let url = format!("https://127.0.0.1:{}", skeg_protocol::ports::API);
+        return Ok(crate::hosted::Direct::open(record, &url, false).await?.api);
+    }
+    let identity = observe(&node).await?.identity.context("this host is not a node")?;
+    let server = Server::Api(record.member(&identity.node)?.address());
+    Ok(skeg_kube::relay(move |call| {
+        let node = node.clone();
+        async move { node.download(call(server)).await }
+    }))
 }
 
 fn conditions(request: &Value) -> impl Iterator<Item = &Value> {

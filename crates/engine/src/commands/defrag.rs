@@ -37,6 +37,9 @@ impl Run<'_> {
         if record.spec().control_plane.external_etcd.is_some() {
             refuse!("the cluster has an external etcd, which is defragmented with that etcd's own tools");
         }
+        if survey.hosted.is_some() {
+            return self.defrag_hosted(survey).await;
+        }
         let mut members = survey.view.etcd.clone().context("etcd has no quorum; see `skeg doctor`")?;
         Guard::OthersHealthy { api_servers: Vec::new() }.check(None, &members, |_| true)?;
         members.sort_by_key(|member| member.leader);

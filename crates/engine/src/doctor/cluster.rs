@@ -53,7 +53,7 @@ fn unfinished(survey: &Survey) -> Option<Finding> {
 async fn backups(run: &Run<'_>, survey: &Survey) -> Option<Finding> {
     let (record, spec) = (&survey.record, survey.record.spec());
     let Some(schedule) = &spec.backups else {
-        let matters = record.site.is_none() && spec.control_plane.external_etcd.is_none();
+        let matters = record.site.is_none() && !spec.is_hosted() && spec.control_plane.external_etcd.is_none();
         return matters.then(|| Area::Backups.warning("no backups are scheduled", "set `backups` in the cluster file"));
     };
     let lists = join_all(survey.control_plane.nodes.iter().map(|node| list(run, node, schedule))).await;

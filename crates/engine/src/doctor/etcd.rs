@@ -15,6 +15,18 @@ pub(super) async fn examine(survey: &Survey) -> Vec<Finding> {
     if record.spec().control_plane.external_etcd.is_some() {
         return Vec::new();
     }
+    if let Some(hosted) = &survey.hosted {
+        let mut findings = Vec::new();
+        for pod in hosted.statuses() {
+            let machine = skeg_providers::Machine { name: pod.name, ..Default::default() };
+            let finding = match pod.state {
+                "ready" => control_plane.etcd_status(&machine).await.ok().and_then(|status| size(survey, &status)),
+                state => Some(Area::Etcd.problem(pod.problem.unwrap_or(format!("it is {state}")), "run `skeg apply`")),
+            };
+            findings.extend(finding.map(|finding| finding.on(&machine.name)));
+        }
+        return findings;
+    }
     let runs_etcd = |name: &str| {
         let state = survey.seen(name).and_then(|seen| seen.observation.services.get(&Component::Etcd));
         state.is_some_and(|state| state.started.is_some())

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use skeg_kube::{poll, unless};
 use skeg_plan::{Action, Health, HostedStep, Level};
+use skeg_protocol::certificates::{Held, ListCertificates};
 use skeg_protocol::{Body, Connection};
 use skeg_render::hosted::{COMPONENTS, pod_name};
 use skeg_spec::{CONTROL_PLANE_POOL, Cluster, Component, Role};
 
 use super::management::{Management, items};
 use super::pods::{Pod, container_health};
-use super::{View, reach};
+use super::{Direct, View, reach};
 use crate::execute::Executor;
 use crate::record::Record;
 use crate::releases::Fetch;
@@ -71,6 +72,19 @@ impl Run<'_> {
         self.engine.step(None, "delete the control plane", poll(self.engine.options.timeout, left)).await
     }
 
+    /// Each pod's name, and its certificates.
+    pub(crate) async fn hosted_certificates(&self, record: &Record) -> Result<Vec<(String, Result<Vec<Held>>)>> {
+        if record.published.is_none() {
+            return Ok(Vec::new());
+        }
+        let direct = Direct::open(record, &record.endpoint()?, false).await?;
+        let list = async |pod: String| {
+            let held = async { direct.pod(Some(&pod)).await?.1.call(ListCertificates).await }.await;
+            (pod, held)
+        };
+        Ok(join_all((0..record.spec().hosted_replicas()).map(pod_name).map(list)).await)
+    }
+
     /// A restore may go to another management cluster than the one that was lost.
     pub(crate) async fn rehome(&self, record: &mut Record) -> Result<()> {
         if record.spec().is_hosted() {
@@ -101,7 +115,10 @@ impl Run<'_> {
         let replicas = 0..record.spec().hosted_replicas();
         let replace = |replica| view.management.replace_pod(replica, &idle.fingerprint, None, timeout);
         try_join_all(replicas.clone().map(replace)).await?;
-        let open = |replica| retry(timeout, Duration::from_millis(100), move || reach::replica(record, Some(replica)));
+        let open = async |replica| {
+            let (direct, name) = (view.direct()?, pod_name(replica));
+            retry(timeout, Duration::from_millis(100), || direct.pod(Some(&name))).await
+        };
         try_join_all(replicas.map(open)).await
     }
 }

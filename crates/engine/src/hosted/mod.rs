@@ -1,6 +1,7 @@
 //! A control plane that runs as pods of a management cluster. Its workers go through the loop like any others.
 
 mod commands;
+mod etcd;
 mod image;
 mod management;
 mod pods;
@@ -16,7 +17,7 @@ use skeg_render::hosted::{Beginning, Tenant, as_seen_from_local_nodes};
 use skeg_spec::{Cluster, ServiceType};
 
 pub(crate) use management::Management;
-pub(crate) use reach::{Direct, check_tunnel, replica};
+pub(crate) use reach::{Direct, check_tunnel};
 pub(crate) use view::View;
 
 use crate::record::Record;
@@ -36,7 +37,12 @@ impl Record {
     pub fn tenant(&self) -> Result<Tenant<'_>> {
         let hosted = self.spec().control_plane.hosted.as_ref();
         let hosted = hosted.with_context(|| format!("`{}` has no hosted control plane", self.name()))?;
-        Ok(Tenant { cluster: self.renderer(), hosted, namespace: self.cluster.hosted_namespace() })
+        Ok(Tenant {
+            cluster: self.renderer(),
+            hosted,
+            namespace: self.cluster.hosted_namespace(),
+            renewed: self.renewed,
+        })
     }
 
     pub fn published_at(&self) -> Option<&Endpoint> {

@@ -1,12 +1,16 @@
 //! What the management cluster says of a control plane's pods.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use skeg_plan::{Health, Level};
-use skeg_render::hosted::{EMULATES, FINGERPRINT, VERSION};
+use skeg_render::hosted::{COMPONENTS, EMULATES, FINGERPRINT, VERSION};
 
 use super::management::items;
 use crate::node_object::Metadata;
+
+/// How long a pod may run without being Ready before it counts as failing, in seconds.
+const STARTING: i64 = 60;
 
 /// A pod, or the template of one.
 #[derive(Clone, Default, Deserialize)]
@@ -45,19 +49,26 @@ impl Pod {
     }
 
     pub fn health(&self) -> Health {
-        let is_ready = items(&self.status["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True");
-        match self.containers().map(container_health).any(|health| health == Health::Failing) {
+        let ready = items(&self.status["conditions"]).find(|it| it["type"] == "Ready").unwrap_or(&Value::Null);
+        let since = ready["lastTransitionTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        let is_stuck = since.is_some_and(|since| Timestamp::now().as_second() - since.as_second() > STARTING);
+        let has_failed = self.containers().any(|container| container_health(container) == Health::Failing);
+        match self.status["phase"].as_str() {
             _ if self.is_ending() => Health::Starting,
-            true => Health::Failing,
-            false if is_ready => Health::Healthy,
-            false if self.status["phase"] == "Failed" => Health::Failing,
-            false => Health::Starting,
+            _ if has_failed => Health::Failing,
+            _ if ready["status"] == "True" => Health::Healthy,
+            Some("Failed" | "Succeeded") => Health::Failing,
+            Some("Running") if is_stuck => Health::Failing,
+            _ => Health::Starting,
         }
     }
 
     /// The container that has died again after a restart, with the end of its log.
     pub fn crash(&self) -> Option<String> {
-        let container = self.containers().find(|container| has_died_twice(container))?;
+        // The others may only have died of the first.
+        let mut dead: Vec<_> = self.containers().filter(|container| has_died_twice(container)).collect();
+        dead.sort_by_key(|container| COMPONENTS.iter().position(|component| container["name"] == component.name()));
+        let container = dead.first()?;
         let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
         let words = ends.iter().find_map(|end| end["message"].as_str().or(end["reason"].as_str()));
         Some(format!("{} does not stay up\n{}", container["name"].as_str()?, words.unwrap_or_default().trim_end()))

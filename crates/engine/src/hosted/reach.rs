@@ -6,12 +6,13 @@ use anyhow::{Context, Result, ensure};
 use futures::{AsyncReadExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
+use serde_json::Value;
 use skeg_kube::Api;
 use skeg_pki::{Issuer, KeyPair, Profile, Usage};
 use skeg_protocol::calls::{Http, Run};
-use skeg_protocol::hosted::{OPERATOR_PROTOCOL, SERVER_NAME, SKEG, dial};
+use skeg_protocol::hosted::{Endpoint, OPERATOR_PROTOCOL, SERVER_NAME, SKEG, dial};
 use skeg_protocol::{Body, Connection};
+use skeg_render::hosted::pod_name;
 use tokio::io::BufReader;
 use tokio_util::io::StreamReader;
 
@@ -25,12 +26,16 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const MOST_CALLS: usize = 70;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// A hosted API, with no request repeated.
 #[derive(Clone)]
 pub(crate) struct Direct {
+    /// It repeats no request.
     pub api: Api,
     /// Whether it was ready when the cluster was looked at.
     pub serves: bool,
+    endpoint: Endpoint,
+    trust: String,
+    /// For the pods' own calls.
+    operator: KeyPair,
 }
 
 fn credentials(record: &Record, issuer: Issuer, group: Option<&str>) -> Result<KeyPair> {
@@ -41,10 +46,11 @@ fn credentials(record: &Record, issuer: Issuer, group: Option<&str>) -> Result<K
 
 impl Direct {
     /// `is_running` spares the question where there is no pod to answer it.
-    pub async fn open(record: &Record, is_running: bool) -> Result<Self> {
+    pub async fn open(record: &Record, url: &str, is_running: bool) -> Result<Self> {
+        let endpoint = record.published_at().context("the control plane is not published")?.clone();
+        let (trust, operator) = (record.keys.trust(Issuer::Cluster), credentials(record, Issuer::Etcd, None)?);
         let pair = credentials(record, Issuer::Cluster, Some("system:masters"))?;
-        let file =
-            skeg_pki::embedded_kubeconfig("skeg", &record.endpoint()?, &record.keys.trust(Issuer::Cluster), &pair);
+        let file = skeg_pki::embedded_kubeconfig("skeg", url, &trust, &pair);
         let file: Kubeconfig = serde_json::from_value(file)?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         (config.tls_server_name, config.connect_timeout) = (Some(SERVER_NAME.into()), Some(CONNECT_DEADLINE));
@@ -52,7 +58,7 @@ impl Direct {
         let api = Api(config.try_into()?);
         let serves =
             is_running && matches!(tokio::time::timeout(CONNECT_DEADLINE, api.text("/readyz")).await, Ok(Ok(_)));
-        Ok(Self { api, serves })
+        Ok(Self { api, serves, endpoint, trust, operator })
     }
 
     pub async fn send(&self, call: Http) -> Result<(u16, Body)> {
@@ -72,39 +78,28 @@ impl Direct {
         let ask = || async { self.api.get::<Value>(path).await?.context("it has no namespaces") };
         retry(timeout, PAUSE, ask).await.map(drop).context("no API server answers at the published address")
     }
-}
 
-/// One pod, or any: its name, and a connection to it.
-pub(crate) async fn replica(record: &Record, wanted: Option<u32>) -> Result<(String, Connection)> {
-    let endpoint = record.published_at().context("the control plane is not published")?;
-    let (trust, pair) = (record.keys.trust(Issuer::Cluster), credentials(record, Issuer::Etcd, None)?);
-    for _ in 0..MOST_CALLS {
-        let (stream, greeting) = dial(endpoint, OPERATOR_PROTOCOL, &trust, &pair).await?;
-        if wanted.is_none_or(|wanted| wanted == u32::from(greeting.replica)) {
-            let (answers, calls) = tokio::io::split(stream);
-            let greeted =
-                tokio::time::timeout(4 * CONNECT_DEADLINE, Connection::open(BufReader::new(answers), calls, ()));
-            let name = skeg_render::hosted::pod_name(greeting.replica.into());
-            return Ok((name, greeted.await.context("the pod sent no greeting in time")??));
+    /// One pod, or any: its name, and a connection to it.
+    pub async fn pod(&self, wanted: Option<&str>) -> Result<(String, Connection)> {
+        for _ in 0..MOST_CALLS {
+            let (stream, greeting) = dial(&self.endpoint, OPERATOR_PROTOCOL, &self.trust, &self.operator).await?;
+            let name = pod_name(greeting.replica.into());
+            if wanted.is_none_or(|wanted| wanted == name) {
+                let (answers, calls) = tokio::io::split(stream);
+                let greeted =
+                    tokio::time::timeout(4 * CONNECT_DEADLINE, Connection::open(BufReader::new(answers), calls, ()));
+                return Ok((name, greeted.await.context("the pod sent no greeting in time")??));
+            }
         }
+        anyhow::bail!("the published address does not lead to this pod")
     }
-    anyhow::bail!("the published address does not lead to this pod")
-}
 
-/// Succeeds as soon as every component of the pod passes its probe.
-pub(super) async fn check(record: &Record, number: u32, patience: Duration) -> Result<()> {
-    let command = [SKEG, "hosted", "check", &patience.as_secs().to_string()].map(String::from).into();
-    let call = Run { command, env: Default::default(), deadline: patience + 6 * CONNECT_DEADLINE };
-    replica(record, Some(number)).await?.1.call(call).await.map(drop)
-}
-
-/// The name of the pod whose etcd member leads.
-pub(super) async fn leader(record: &Record) -> Result<String> {
-    let (_, pod) = replica(record, None).await?;
-    let status: Value = crate::etcd::ask(&pod, "maintenance/status", json!({})).await?;
-    let listed: Value = crate::etcd::ask(&pod, "cluster/member/list", json!({})).await?;
-    let leader = super::management::items(&listed["members"]).find(|member| member["ID"] == status["leader"]);
-    Ok(leader.and_then(|member| member["name"].as_str()).context("etcd has no leader")?.into())
+    /// Succeeds as soon as every component of the pod passes its probe.
+    pub(super) async fn check(&self, pod: &str, patience: Duration) -> Result<()> {
+        let command = [SKEG, "hosted", "check", &patience.as_secs().to_string()].map(String::from).into();
+        let call = Run { command, env: Default::default(), deadline: patience + 6 * CONNECT_DEADLINE };
+        self.pod(Some(pod)).await?.1.call(call).await.map(drop)
+    }
 }
 
 /// The API server reaches the node's kubelet, as `kubectl logs` needs.

@@ -7,11 +7,12 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use skeg_kube::{poll, unless};
 use skeg_plan::{Change, Health, HostedStep, Level};
+use skeg_protocol::hosted::EMPTY_VOLUME;
 use skeg_render::hosted::{Beginning, NAME, Workload, pod_name};
 
+use super::View;
 use super::management::Management;
 use super::pods::Pod;
-use super::{View, reach};
 use crate::execute::release_leases;
 use crate::record::Record;
 use crate::retry;
@@ -48,6 +49,13 @@ impl Run<'_> {
         .await
     }
 
+    /// The pods keep a copy of the record, as control planes on nodes do.
+    pub(crate) async fn entrust_hosted(&self, survey: &Survey) -> Result<()> {
+        let Some(view) = survey.hosted.as_ref().filter(|view| view.is_published) else { return Ok(()) };
+        let copy = survey.record.tenant()?.record_copy(serde_json::to_string(&survey.record)?);
+        view.management.api.apply(&copy).await.map(drop)
+    }
+
     /// From here on, a member that finds its volume empty founds nothing.
     pub(crate) async fn end_hosted_founding(&self, survey: &Survey) -> Result<()> {
         let Some(view) = &survey.hosted else { return Ok(()) };
@@ -63,7 +71,16 @@ impl Run<'_> {
             management.await_others(record, replica, timeout).await?;
         }
         let broken = seen.filter(|_| change == Change::Repair).map(|pod| pod.metadata.uid.as_str());
-        let pod = match management.await_pod(record, replica, &wanted.fingerprint, broken, timeout).await {
+        let mut outcome = view.await_pod(record, replica, &wanted.fingerprint, broken, timeout).await;
+        if view.pods.len() > 1 && outcome.as_ref().is_err_and(|error| format!("{error:#}").contains(EMPTY_VOLUME)) {
+            let (name, what) = (pod_name(replica), format!("have control-plane pod {replica} join etcd anew"));
+            self.engine.step(None, what, view.readmit(record, &name, timeout)).await?;
+            let crashed = management.api.get::<Pod>(&management.path(&format!("pods/{name}"))).await?;
+            let crashed = crashed.as_ref().map(|pod| pod.metadata.uid.as_str());
+            outcome = view.await_pod(record, replica, &wanted.fingerprint, crashed, timeout).await;
+            management.api.apply(&record.tenant()?.etcd_settings(record.beginning())).await?;
+        }
+        let pod = match outcome {
             Ok(pod) => pod,
             Err(error) if may_fall_back(view, replica, level, change) => {
                 let what = format!("put control-plane pod {replica} back as it was");
@@ -105,7 +122,43 @@ async fn fall_back(record: &Record, view: &View, mut tried: Workload, replica: u
     tried.stateful_set["spec"]["template"] = before["spec"]["template"].clone();
     view.management.api.apply(&tried.stateful_set).await?;
     let template = view.template().unwrap_or_default();
-    view.management.await_pod(record, replica, template.fingerprint(), None, timeout).await.map(drop)
+    view.await_pod(record, replica, template.fingerprint(), None, timeout).await.map(drop)
+}
+
+impl View {
+    async fn await_pod(
+        &self,
+        record: &Record,
+        replica: u32,
+        fingerprint: &str,
+        broken: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Pod> {
+        let (management, direct) = (&self.management, self.direct()?);
+        management.replace_pod(replica, fingerprint, broken, timeout).await?;
+        let (pods, name) = (management.path("pods"), pod_name(replica));
+        let path = format!("{pods}/{name}");
+        let now = async || management.api.get::<Pod>(&path).await?.context("the pod has vanished");
+        let healthy = async {
+            // Of several, the Service leads only to those that are Ready.
+            let can_be_asked = |pod: &Pod| match record.spec().hosted_replicas() {
+                1 if pod.status["podIP"].is_string() => Ok(()),
+                _ if pod.health() == Health::Healthy => Ok(()),
+                _ => Err(pod.trouble().unwrap_or_else(|| "it has not started".into())),
+            };
+            management.api.wait(&pods, &name, timeout, can_be_asked).await?;
+            retry(timeout, PAUSE, || direct.check(&name, PATIENCE)).await
+        };
+        let crashed =
+            management.api.wait(&pods, &name, 3 * timeout, |pod: &Pod| pod.crash().map(drop).ok_or_else(String::new));
+        match tokio::select! { outcome = healthy => outcome, Ok(()) = crashed => Err(anyhow!("it has crashed")) } {
+            Ok(()) => now().await,
+            Err(error) => Err(match now().await.ok().and_then(|pod| pod.crash().or(pod.trouble())) {
+                Some(why) if !format!("{error:#}").contains(&why) => anyhow!("{error:#}: {why}"),
+                _ => error,
+            }),
+        }
+    }
 }
 
 impl Management {
@@ -142,39 +195,6 @@ impl Management {
             Ok((!is_wanted || pod.is_ending()).then(|| "the old pod has not ended".into()))
         };
         poll(timeout, old).await
-    }
-
-    async fn await_pod(
-        &self,
-        record: &Record,
-        replica: u32,
-        fingerprint: &str,
-        broken: Option<&str>,
-        timeout: Duration,
-    ) -> Result<Pod> {
-        self.replace_pod(replica, fingerprint, broken, timeout).await?;
-        let (pods, name) = (self.path("pods"), pod_name(replica));
-        let path = format!("{pods}/{name}");
-        let now = async || self.api.get::<Pod>(&path).await?.context("the pod has vanished");
-        let healthy = async {
-            // Of several, the Service leads only to those that are Ready.
-            let can_be_asked = |pod: &Pod| match record.spec().hosted_replicas() {
-                1 if pod.status["podIP"].is_string() => Ok(()),
-                _ if pod.health() == Health::Healthy => Ok(()),
-                _ => Err(pod.trouble().unwrap_or_else(|| "it has not started".into())),
-            };
-            self.api.wait(&pods, &name, timeout, can_be_asked).await?;
-            retry(timeout, PAUSE, || reach::check(record, replica, PATIENCE)).await
-        };
-        let crashed =
-            self.api.wait(&pods, &name, 3 * timeout, |pod: &Pod| pod.crash().map(drop).ok_or_else(String::new));
-        match tokio::select! { outcome = healthy => outcome, Ok(()) = crashed => Err(anyhow!("it has crashed")) } {
-            Ok(()) => now().await,
-            Err(error) => Err(match now().await.ok().and_then(|pod| pod.crash().or(pod.trouble())) {
-                Some(why) if !format!("{error:#}").contains(&why) => anyhow!("{error:#}: {why}"),
-                _ => error,
-            }),
-        }
     }
 
     /// A quota or an admission rule that refuses a pod shows only in its StatefulSet's events.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
 use skeg_artifacts::{Cached, hosted_reference};
@@ -12,7 +12,7 @@ use skeg_spec::Component;
 
 use super::management::Management;
 use super::pods::Pod;
-use super::reach::{self, Direct};
+use super::reach::Direct;
 use crate::Engine;
 use crate::record::Record;
 use crate::releases::Stage;
@@ -74,19 +74,35 @@ impl View {
             try_join_all(surroundings.iter().map(|object| api.holds(object))),
         )?;
         let is_running = pods.iter().flatten().any(|pod| pod.status["podIP"].is_string());
-        let direct = if record.published.is_some() { Some(Direct::open(record, is_running).await?) } else { None };
+        let direct = if record.published.is_some() {
+            Some(Direct::open(record, &record.endpoint()?, is_running).await?)
+        } else {
+            None
+        };
         let mut pods: Vec<_> = pods.into_iter().map(|pod| pod.map(|pod| (pod.clone(), pod.health()))).collect();
         // A lone pod serves a moment before its status says so.
         if let [Some((pod, health @ Health::Starting))] = &mut pods[..]
-            && direct.as_ref().is_some_and(|direct| direct.serves)
+            && let Some(direct) = direct.as_ref().filter(|direct| direct.serves)
             && !pod.is_ending()
-            && reach::check(record, 0, Duration::ZERO).await.is_ok()
+            && direct.check(&pod_name(0), Duration::ZERO).await.is_ok()
         {
             *health = Health::Healthy;
         }
         let is_published = exists && !held.contains(&false) && published.is_ok() && published.ok() == record.published;
         let has_data = claims.iter().any(|claim| !claim.is_ending());
         Ok(Some(Self { management: management.clone(), skeg, stateful_set, pods, has_data, direct, is_published }))
+    }
+
+    pub fn direct(&self) -> Result<&Direct> {
+        self.direct.as_ref().context("the control plane is not published")
+    }
+
+    /// For how many milliseconds the newest API server has run.
+    pub fn youngest_api_server(&self) -> Option<i64> {
+        let containers = self.pods.iter().flatten().flat_map(|(pod, _)| pod.containers());
+        let servers = containers.filter(|container| container["name"] == Component::ApiServer.name());
+        let started = servers.filter_map(|it| it["state"]["running"]["startedAt"].as_str()?.parse().ok()).max();
+        started.map(|started: jiff::Timestamp| jiff::Timestamp::now().as_millisecond() - started.as_millisecond())
     }
 
     pub(super) fn template(&self) -> Option<Pod> {
@@ -123,7 +139,10 @@ impl View {
         }
         let order_matters = pods.iter().flatten().filter(|pod| !pod.current).count() > 1;
         // Without it a roll only costs etcd more elections.
-        let leader = if order_matters { reach::leader(record).await.ok() } else { None };
+        let leader = match &self.direct {
+            Some(direct) if order_matters => direct.leader().await.ok(),
+            _ => None,
+        };
         let leader = (0..pods.len() as u32).find(|replica| Some(pod_name(*replica)) == leader);
         Ok(skeg_plan::Hosted { wanted, published: self.is_published, has_data: self.has_data, template, pods, leader })
     }

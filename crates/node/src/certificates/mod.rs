@@ -67,7 +67,8 @@ pub async fn renew(manager: Manager) -> Result<()> {
 }
 
 fn installed() -> Result<Vec<Service>> {
-    store::installed_components().into_iter().map(|component| Ok(store::require(component)?.service)).collect()
+    let on_node = store::installed_components().into_iter().map(|component| Ok(store::require(component)?.service));
+    on_node.chain(crate::hosted::services()?.into_iter().map(Ok)).collect()
 }
 
 fn read(stem: &str) -> Option<Certificate> {

@@ -1,6 +1,7 @@
 //! The planner against a simulated cluster.
 
 mod course;
+mod hosted;
 mod membership;
 mod outline;
 mod properties;

@@ -36,6 +36,8 @@ pub struct Tenant<'a> {
     pub cluster: Cluster<'a>,
     pub hosted: &'a Hosted,
     pub namespace: String,
+    /// When new certificates were last asked for. A new pod makes its own, so a change of this replaces the pods.
+    pub renewed: i64,
 }
 
 /// What its pods run.

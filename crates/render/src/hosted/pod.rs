@@ -8,7 +8,7 @@ use skeg_protocol::hosted::{KEYS, POD_VARIABLE, RUNTIME, SETTINGS, SKEG, TUNNEL_
 use skeg_protocol::{Service, paths, ports, sha256};
 use skeg_spec::{ARCH_LABEL, Component};
 
-use super::surroundings::ETCD_SETTINGS;
+use super::surroundings::{ETCD_SETTINGS, RECORD};
 use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, labels};
 
 const USER: u32 = 65532;
@@ -48,7 +48,7 @@ impl Tenant<'_> {
         }
         let secret = format!("{NAME}-{:.16}", sha256(serde_json::to_vec(&entries)?));
         let pod = self.pod(containers, &secret);
-        let fingerprint = sha256(pod.to_string());
+        let fingerprint = sha256(format!("{pod} {}", self.renewed));
         let mut annotations = json!({FINGERPRINT: fingerprint, VERSION: build.release.kubernetes.to_string()});
         annotations["kubectl.kubernetes.io/default-container"] = running[running.len().min(2) - 1].name().into();
         build.emulates.inspect(|minor| annotations[EMULATES] = minor.to_string().into());
@@ -82,6 +82,8 @@ impl Tenant<'_> {
             "containers": containers,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
+            // The agent restarts the others once it has renewed their certificates.
+            "shareProcessNamespace": true,
             // As long as an API server gives its last requests.
             "terminationGracePeriodSeconds": 70,
             "nodeSelector": node_selector,
@@ -100,6 +102,7 @@ impl Tenant<'_> {
             },
             "volumes": [
                 {"name": "settings", "secret": {"secretName": secret, "defaultMode": 0o440}},
+                {"name": "record", "secret": {"secretName": RECORD, "defaultMode": 0o440, "optional": true}},
                 {"name": "files", "emptyDir": {"medium": "Memory"}},
                 {"name": "runtime", "emptyDir": {"medium": "Memory"}},
                 {"name": "audit", "emptyDir": {}},
@@ -172,6 +175,7 @@ fn mounts(component: Component) -> Vec<Value> {
         Component::ApiServer => mounts.push(mount("audit", "/var/log/kubernetes")),
         Component::Agent => {
             mounts.push(mount("data", paths::ETCD_DATA));
+            mounts.push(mount("record", "/etc/skeg"));
             mounts.push(json!({"name": "data", "mountPath": "/var/lib/skeg", "subPath": "skeg"}));
         }
         _ => {}

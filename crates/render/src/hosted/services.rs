@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use serde_json::json;
+use skeg_protocol::certificates::{AGENT_STEM, AGENT_USER};
 use skeg_protocol::hosted::{EGRESS_SOCKET, REPLICAS_VARIABLE, RUNTIME, SKEG, TUNNEL_PORT};
 use skeg_protocol::{Facts, Probe, Service, paths, ports};
 use skeg_spec::{CONTROL_PLANE_POOL, Component, Role};
@@ -40,8 +41,9 @@ impl Tenant<'_> {
     }
 
     fn agent(&self, mut service: Builder) -> Result<Service> {
-        let subject = Subject::user("skeg:agent:control-plane", Some("skeg:control-plane-agents"));
-        service.kubeconfig("skeg-agent", &pki("skeg-agent"), subject);
+        let user = format!("{AGENT_USER}{NAME}");
+        let subject = Subject::user(&user, Some("skeg:control-plane-agents"));
+        service.kubeconfig("skeg-agent", AGENT_STEM, subject);
         service.env.insert(REPLICAS_VARIABLE.into(), self.replicas().to_string());
         let health = Probe::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, TUNNEL_PORT)));
         let mut service = service.finish(&["skeg", "hosted", "serve"], health)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use skeg_protocol::hosted::{Endpoint, SEED_VARIABLE, TUNNEL_PORT};
+use skeg_protocol::hosted::{Endpoint, JOIN_VARIABLE, SEED_VARIABLE, TUNNEL_PORT};
 use skeg_protocol::ports;
 use skeg_spec::ServiceType;
 
@@ -12,6 +12,7 @@ use super::{NAME, OWNER_LABEL, Tenant, labels, pod_name};
 /// The Service that publishes the API and the tunnel.
 pub const SERVICE: &str = "api";
 pub(super) const ETCD_SETTINGS: &str = "etcd";
+pub(super) const RECORD: &str = "record";
 
 /// What an etcd member does with its volume when it starts.
 #[derive(Clone, Copy)]
@@ -20,6 +21,8 @@ pub enum Beginning<'a> {
     Founding,
     /// The restored data of this name replaces what it holds.
     Restoring(&'a str),
+    /// This pod's is empty, and etcd expects it as a new member.
+    Joining(&'a str),
     /// An empty one fails, rather than found a cluster twice.
     Founded,
 }
@@ -59,11 +62,18 @@ impl Tenant<'_> {
             ("ETCD_INITIAL_CLUSTER_STATE".to_owned(), state.to_owned()),
             ("ETCD_INITIAL_CLUSTER_TOKEN".into(), self.cluster.id.into()),
             (SEED_VARIABLE.into(), if let Beginning::Restoring(seed) = beginning { seed } else { "" }.into()),
+            (JOIN_VARIABLE.into(), if let Beginning::Joining(pod) = beginning { pod } else { "" }.into()),
         ]);
         if self.replicas() == 1 {
             data.extend(crate::quick_election(&self.cluster.spec.components.etcd.flags));
         }
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(ETCD_SETTINGS), "data": data})
+    }
+
+    /// The cluster's record, by which the pods judge workers' signing requests. Changing it restarts nothing.
+    pub fn record_copy(&self, record: String) -> Value {
+        let entries = json!({"record.json": record});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(RECORD), "stringData": entries})
     }
 
     fn api_service(&self, node_ports: Option<&Endpoint>) -> Value {

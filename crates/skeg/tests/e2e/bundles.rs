@@ -1,7 +1,7 @@
 //! Bundles and registries.
 
 mod figures;
-mod registry;
+pub mod registry;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

@@ -1,10 +1,13 @@
 //! Control planes that run as pods of a local management cluster.
 
+mod figures;
+mod long;
+mod tenants;
 mod webhook;
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, BUSYBOX, Cluster, Hosts, Lab, eventually};
+use crate::lab::{self, BUSYBOX, Cluster, Command, Hosts, Lab, eventually};
 
 fn management(lab: &Lab) -> Cluster<'_> {
     let management = lab.local_cluster("management", 1, 0);
@@ -22,6 +25,17 @@ fn status(lab: &Lab, name: &str) -> Value {
     serde_json::from_str(&lab.skeg("status -o json").arg(name).ok()).unwrap()
 }
 
+/// What the Secret `word` holds.
+fn word(kubectl: Command) -> String {
+    kubectl.words("get secret word -o").arg("go-template={{.data.word | base64decode}}").ok()
+}
+
+#[track_caller]
+fn refuses(command: Command, cause: &str) {
+    let stderr = command.exits(2).stderr;
+    assert!(stderr.contains(cause), "`{cause}` is not in: {stderr}");
+}
+
 /// Shows what the management cluster has when a test fails.
 struct Witness<'a>(&'a Cluster<'a>);
 
@@ -32,7 +46,7 @@ impl Drop for Witness<'_> {
                 kubectl -n ${namespace#*/} logs -l app.kubernetes.io/name --all-containers --prefix --tail 15; done";
             let tools = self.0.kubectl("get pods,pvc,events -A").output();
             let tools_path = format!("{}/tools/bin:/usr/bin:/bin", std::env::var("SKEG_LAB").unwrap());
-            let logs = lab::Command::new("sh").arg("-c").arg(logs).env("PATH", tools_path);
+            let logs = Command::new("sh").arg("-c").arg(logs).env("PATH", tools_path);
             println!("{}{}", tools.stdout, logs.env("KUBECONFIG", self.0.kubeconfig()).output().stdout);
         }
     }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod documents;
+mod hosted;
 mod problems;
 mod reading;
 mod registries;

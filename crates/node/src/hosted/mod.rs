@@ -1,18 +1,19 @@
 //! In a pod of a hosted control plane, what a service manager does on a node.
 
+pub mod renewal;
+
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use skeg_pki::Keys;
-use skeg_protocol::hosted::{KEYS, RUNTIME, SEED_VARIABLE, SETTINGS};
+use skeg_protocol::hosted::{EMPTY_VOLUME, JOIN_VARIABLE, KEYS, POD_VARIABLE, RUNTIME, SEED_VARIABLE, SETTINGS};
 use skeg_protocol::paths::ETCD_DATA;
 use skeg_protocol::{Service, files};
 use skeg_spec::Component;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{disk, etcd, eventually, probe};
 
@@ -23,18 +24,11 @@ pub fn run(component: &str, command: &[&str]) -> Result<()> {
     let service = install()?.into_iter().find(|service| service.component == component);
     let service = service.with_context(|| format!("{SETTINGS} has no {component}"))?;
     if component == Component::Etcd {
-        std::env::var(SEED_VARIABLE).ok().filter(|id| !id.is_empty()).map_or(Ok(()), |id| take_seed(&id))?;
+        prepare_volume()?;
     }
-    crate::run(async {
-        // Process 1 gets no signal that it does not ask for.
-        let mut terminate = signal(SignalKind::terminate())?;
-        tokio::select! {
-            waited = probe::await_needs(&service.needs) => waited.unwrap_or_else(|error| eprintln!("{error:#}")),
-            _ = terminate.recv() => bail!("stopped before it started"),
-        }
-        Ok(())
-    })?;
+    crate::run(probe::await_needs(&service.needs)).unwrap_or_else(|error| eprintln!("{error:#}"));
     let alive = lock(component.name())?;
+    files::replace(process_file(component), std::process::id().to_string(), files::PUBLIC)?;
     rustix::io::fcntl_setfd(&alive, rustix::io::FdFlags::empty())?;
     Err(std::process::Command::new(program).args(arguments).exec()).with_context(|| format!("cannot run {program}"))
 }
@@ -57,6 +51,19 @@ pub fn check(seconds: &str) -> Result<()> {
     })
 }
 
+/// Holds the ID of its process, and was written when that started.
+fn process_file(component: Component) -> String {
+    format!("{RUNTIME}/{component}.pid")
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
+}
+
+fn keys() -> Result<Keys> {
+    setting(KEYS)?.with_context(|| format!("{SETTINGS} has no keys"))
+}
+
 /// Held for as long as any process has the file open.
 fn lock(name: &str) -> Result<File> {
     let path = format!("{RUNTIME}/{name}.lock");
@@ -68,7 +75,8 @@ fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
     disk::read_json(Path::new(SETTINGS).join(name))
 }
 
-fn services() -> Result<Vec<Service>> {
+/// None on a node.
+pub(crate) fn services() -> Result<Vec<Service>> {
     Component::ALL.into_iter().filter_map(|component| setting(&format!("{component}.json")).transpose()).collect()
 }
 
@@ -76,7 +84,7 @@ fn services() -> Result<Vec<Service>> {
 fn install() -> Result<Vec<Service>> {
     let (_turn, services, done) = (lock("install")?, services()?, format!("{RUNTIME}/installed"));
     if !disk::exists(&done) {
-        let keys: Keys = setting(KEYS)?.with_context(|| format!("{SETTINGS} has no keys"))?;
+        let keys = keys()?;
         for service in &services {
             service.files.iter().try_for_each(|(path, file)| files::replace(path, file.content.expose(), file.mode))?;
             for (stem, profile) in &service.certificates {
@@ -88,6 +96,17 @@ fn install() -> Result<Vec<Service>> {
         files::replace(done, "", files::PUBLIC)?;
     }
     Ok(services)
+}
+
+fn prepare_volume() -> Result<()> {
+    let seed = variable(SEED_VARIABLE);
+    if !seed.is_empty() {
+        take_seed(&seed)?;
+    }
+    let may_be_empty =
+        variable("ETCD_INITIAL_CLUSTER_STATE") == "new" || variable(JOIN_VARIABLE) == variable(POD_VARIABLE);
+    ensure!(may_be_empty || etcd::has_data(ETCD_DATA.as_ref()), EMPTY_VOLUME);
+    Ok(())
 }
 
 /// Puts restored data in place, unless an earlier start has. What was there stays on the volume.

@@ -1,0 +1,80 @@
+//! The etcd of a hosted control plane: its leader, a member that has lost its volume, and its size.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skeg_providers::Machine;
+use skeg_render::hosted::{Beginning, pod_name};
+
+use super::management::items;
+use super::{Direct, View};
+use crate::etcd::ask;
+use crate::record::Record;
+use crate::run::Run;
+use crate::survey::Survey;
+use crate::{Defragmented, retry};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
+
+impl Direct {
+    /// A call to any member.
+    async fn etcd(&self, call: &str, request: Value) -> Result<Value> {
+        let asking = async { ask(&self.pod(None).await?.1, call, request).await };
+        tokio::time::timeout(CALL_DEADLINE, asking).await.context("etcd does not answer")?
+    }
+
+    /// The name of the pod whose member leads.
+    pub(super) async fn leader(&self) -> Result<String> {
+        let (status, listed) =
+            tokio::try_join!(self.etcd("maintenance/status", json!({})), self.etcd("cluster/member/list", json!({})))?;
+        let leader = items(&listed["members"]).find(|member| member["ID"] == status["leader"]);
+        Ok(leader.and_then(|member| member["name"].as_str()).context("etcd has no leader")?.into())
+    }
+}
+
+impl View {
+    /// Has the other members expect a new one in this pod. etcd refuses either change if it would cost its quorum.
+    pub(super) async fn readmit(&self, record: &Record, pod: &str, timeout: Duration) -> Result<()> {
+        let (direct, tenant) = (self.direct()?, record.tenant()?);
+        let url = json!([tenant.peer_url(pod)]);
+        let replace = || async {
+            let listed = direct.etcd("cluster/member/list", json!({"linearizable": true})).await?;
+            match items(&listed["members"]).find(|member| member["peerURLs"] == url) {
+                // One that has never started has no name, and nothing to forget.
+                Some(member) if member["name"].is_null() => return Ok(()),
+                Some(member) => drop(direct.etcd("cluster/member/remove", json!({"ID": member["ID"]})).await?),
+                None => {}
+            }
+            direct.etcd("cluster/member/add", json!({"peerURLs": url})).await.map(drop)
+        };
+        retry(timeout, Duration::from_millis(200), replace).await?;
+        self.management.api.apply(&tenant.etcd_settings(Beginning::Joining(pod))).await.map(drop)
+    }
+}
+
+impl Run<'_> {
+    /// One member at a time. Its own API server waits for it meanwhile.
+    pub(crate) async fn defrag_hosted(&self, survey: &Survey) -> Result<Vec<Defragmented>> {
+        let (control_plane, view) = (&survey.control_plane, survey.hosted()?);
+        let names = (0..survey.record.spec().hosted_replicas()).map(pod_name);
+        let pods: Vec<_> = names.map(|name| Machine { name, ..Machine::default() }).collect();
+        if let Some(sick) = view.statuses().find(|pod| pod.state != "ready") {
+            anyhow::bail!("`{}` is {}; see `skeg doctor`", sick.name, sick.state);
+        }
+        self.announce("defragment etcd".into()).await?;
+        let status = control_plane.etcd_status(&pods[0]).await?;
+        if status.has_alarm("NOSPACE") {
+            self.engine.step(None, "drop etcd's history", control_plane.compact(&pods[0], &status)).await?;
+        }
+        let mut report = Vec::new();
+        for pod in &pods {
+            let bytes_before = control_plane.etcd_status(pod).await?.size();
+            let defragmenting = control_plane.defragment(pod, self.engine.options.timeout);
+            self.engine.step(Some(&pod.name), "defragment etcd", defragmenting).await?;
+            let bytes_after = control_plane.etcd_status(pod).await?.size();
+            report.push(Defragmented { node: pod.name.clone(), bytes_before, bytes_after });
+        }
+        control_plane.lift_space_alarms(&pods[0]).await.map(|()| report)
+    }
+}
