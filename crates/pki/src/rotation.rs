@@ -93,15 +93,15 @@ impl Stage {
 impl fmt::Display for Rotation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let names = self.parts.iter().map(|part| match part {
-            Part::Ca => "the certificate authorities",
-            Part::ServiceAccount => "the service-account key",
-            Part::Encryption => "the encryption key",
+            Part::Ca => "ca",
+            Part::ServiceAccount => "service-account",
+            Part::Encryption => "encryption",
         });
         let stage = match self.stage {
             Stage::Trusting => "1 of 3, trust the new keys",
             Stage::Signing => "2 of 3, use the new keys",
             Stage::Retiring => "3 of 3, refuse the old keys",
         };
-        write!(f, "the rotation of {} is at stage {stage}", names.collect::<Vec<_>>().join(" and "))
+        write!(f, "the rotation of `{}` is at stage {stage}", names.collect::<Vec<_>>().join(","))
     }
 }

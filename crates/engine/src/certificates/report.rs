@@ -130,8 +130,10 @@ fn on_node(record: &Record, node: &str, held: Held, now: i64) -> ReportedCertifi
         Some(_) => format!("run `skeg certs {} --renew`", record.name()),
         None => "replace the file that it comes from, and run `skeg apply`".into(),
     };
+    let silence = held.served.as_ref().and_then(|served| served.as_ref().err());
+    let silence = silence.map(|why| format!("its server does not answer: {why}; see `skeg status {}`", record.name()));
     ReportedCertificate {
-        problem: fault(record, &held, now).map(|fault| format!("{fault}; {remedy}")),
+        problem: fault(record, &held, now).map(|fault| format!("{fault}; {remedy}")).or(silence),
         place: node.into(),
         name: held.path,
         managed: held.issuer.is_some(),
@@ -146,7 +148,6 @@ fn fault(record: &Record, held: &Held, now: i64) -> Option<String> {
     age(certificate, now).or_else(|| match &held.served {
         _ if held.issuer.is_some_and(is_foreign) => Some("the cluster's authority did not sign it".into()),
         Some(Ok(served)) if served != certificate => Some(format!("its server presents another, {}", served.serial)),
-        Some(Err(why)) => Some(format!("its server does not answer: {why}")),
         _ => None,
     })
 }

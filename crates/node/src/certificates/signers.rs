@@ -21,16 +21,16 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 /// `old` is the file that the answer replaces.
 pub async fn certify(profile: &Profile, key: &Secret, old: &str, config: &Config) -> Result<String> {
     if config.role == Role::Worker {
-        return request(profile, key, &config.node).await;
+        return request(profile, key).await;
     }
     let stem = format!("{}/{}", paths::PKI, profile.issuer.stem());
     let read = |path: String| disk::read(&path)?.with_context(|| format!("{path} is missing"));
     Authority::among(&read(format!("{stem}.crt"))?, read(format!("{stem}.key"))?.into())?.recertify(profile, key, old)
 }
 
-async fn request(profile: &Profile, key: &Secret, node: &str) -> Result<String> {
+async fn request(profile: &Profile, key: &Secret) -> Result<String> {
     let object = json!({
-        "metadata": {"generateName": "skeg-", "labels": {REQUEST_LABEL: ""}, "annotations": {"skeg.dev/node": node}},
+        "metadata": {"generateName": "skeg-", "labels": {REQUEST_LABEL: ""}},
         "spec": {
             "request": BASE64_STANDARD.encode(SigningRequest::write(profile, key)?),
             "signerName": SIGNER,

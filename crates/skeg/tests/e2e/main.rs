@@ -4,6 +4,7 @@ mod addons;
 mod agent;
 mod backups;
 mod bundles;
+mod certificates;
 mod cli;
 mod doctor;
 mod hosted;
