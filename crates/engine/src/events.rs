@@ -30,7 +30,7 @@ pub enum Event<'a> {
 }
 
 /// A plan, with what a person needs to judge it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Proposal {
     pub cluster: String,
@@ -42,13 +42,16 @@ pub struct Proposal {
     pub plan: Plan,
     /// What happens to the objects of add-ons.
     pub addons: Vec<crate::ObjectChange>,
+    /// What happens to the objects of a cluster that another controller runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<crate::Edit>,
     /// Consequences that the steps do not show, such as pods that a drain ends for good.
     pub notes: Vec<String>,
 }
 
 impl Proposal {
     pub fn has_changes(&self) -> bool {
-        !self.plan.steps.is_empty()
+        !self.plan.steps.is_empty() || !self.objects.is_empty()
     }
 
     /// The most that happens to each node; the empty name stands for the cluster.

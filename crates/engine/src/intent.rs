@@ -16,6 +16,9 @@ const LARGEST_INPUT: u64 = 1 << 20;
 impl Engine {
     /// Nothing is stored until a plan has been accepted.
     pub(crate) async fn intend(&self, record: &mut Record, cluster: &Cluster) -> Result<()> {
+        if cluster.spec.provider.is_delegated() {
+            refuse!("another controller runs `{}`, so this command does not apply to it", cluster.metadata.name);
+        }
         refuse_fixed_changes(record.spec(), &cluster.spec)?;
         record.refuse_to_move(cluster)?;
         if let Some(backups) = &cluster.spec.backups {

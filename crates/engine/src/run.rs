@@ -49,7 +49,7 @@ pub(crate) struct Opening {
 }
 
 impl Subject<'_> {
-    fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         match self {
             Self::Name(name) => name,
             Self::File(cluster) => &cluster.metadata.name,
@@ -91,21 +91,35 @@ impl Engine {
         if let Subject::Name(name) = subject {
             self.record(name).await?;
         }
-        let lock = self.store.lock(subject.name(), Holder::current(&self.options.command)).await?;
-        let working = async {
-            let (run, opening) = Run::open(self, subject, backed_up, Some(&lock)).await?;
+        let working = async |lock: &Lock| {
+            let (run, opening) = Run::open(self, subject, backed_up, Some(lock)).await?;
             let outcome = work(&run, opening).await;
-            let end = outcome.as_ref().map_or_else(|error| Outcome::Failed(headline(error)), |_| Outcome::Done);
-            let logged = run.log(end).await;
+            let logged = run.log(ending(&outcome)).await;
             outcome.and_then(|value| logged.map(|()| value))
         };
+        self.locked(subject.name(), working).await
+    }
+
+    /// Does `work` for as long as it holds the cluster's lock.
+    pub(crate) async fn locked<T>(&self, name: &str, work: impl AsyncFnOnce(&Lock) -> Result<T>) -> Result<T> {
+        let lock = self.store.lock(name, Holder::current(&self.options.command)).await?;
         let outcome = tokio::select! {
-            outcome = working => outcome,
-            _ = lock.lost() => bail!("another run has taken over the lock of `{}`", subject.name()),
+            outcome = work(&lock) => outcome,
+            _ = lock.lost() => bail!("another run has taken over the lock of `{name}`"),
         };
         let released = lock.release().await;
         outcome.and_then(|value| released.map(|()| value))
     }
+
+    /// What the history says of this command.
+    pub(crate) fn entry(&self, summary: String, outcome: Outcome) -> Entry {
+        let command = self.options.command.clone();
+        Entry { time: jiff::Timestamp::now(), who: Holder::current(&command).who, command, summary, outcome }
+    }
+}
+
+pub(crate) fn ending<T>(outcome: &Result<T>) -> Outcome {
+    outcome.as_ref().map_or_else(|error| Outcome::Failed(headline(error)), |_| Outcome::Done)
 }
 
 /// The history is not encrypted, so the log lines that follow an error's first line stay out of it.
@@ -261,10 +275,7 @@ impl<'a> Run<'a> {
 
     async fn log(&self, outcome: Outcome) -> Result<()> {
         let Some(summary) = self.summary.lock().unwrap().clone() else { return Ok(()) };
-        let command = self.engine.options.command.clone();
-        let entry =
-            Entry { time: jiff::Timestamp::now(), who: Holder::current(&command).who, command, summary, outcome };
-        self.locked()?.log(&entry).await
+        self.locked()?.log(&self.engine.entry(summary, outcome)).await
     }
 
     fn locked(&self) -> Result<&Lock> {

@@ -50,6 +50,7 @@ pub struct Global {
 pub enum Output {
     Text,
     Json,
+    Yaml,
 }
 
 #[derive(Args)]
@@ -227,6 +228,8 @@ pub enum Command {
     /// Make and destroy OpenShift clusters through a HyperShift operator
     #[command(subcommand)]
     Hypershift(Box<skeg_hypershift::Command>),
+    /// Work with Cluster API, as clusterctl does
+    Capi(Box<crate::capi::Capi>),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }

@@ -10,7 +10,7 @@ use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
 use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, load};
 use skeg_state::{Folders, Location};
 
-use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
+use crate::arguments::{Arguments, Command, Global, Image, Waivers};
 use crate::show::{self, print};
 use crate::terminal::Terminal;
 
@@ -31,8 +31,8 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         }
         Command::Validate(file) => {
             let clusters = load(&file.file);
-            if let (Err(invalid), Output::Json) = (&clusters, output) {
-                show::json(invalid)?;
+            if let Err(invalid) = &clusters {
+                show::data(output, invalid, |_| String::new())?;
             }
             let names: Vec<_> = clusters?.into_iter().map(|cluster| cluster.metadata.name).collect();
             let data = serde_json::json!({"clusters": names, "problems": []});
@@ -126,6 +126,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Backup(backup) => backup.run(&engine.await?, output).await?,
         Command::Backups(inspect) => inspect.run(output).await?,
         Command::Restore(restore) => restore.run(&engine.await?, output).await?,
+        Command::Capi(capi) => capi.run(global).await?,
         Command::Hypershift(command) => crate::hypershift::run(*command, &terminal, output).await?,
         Command::Delete { name, file, force } => {
             let (clusters, engine) = (file.as_deref().map(load).transpose()?, engine.await?);

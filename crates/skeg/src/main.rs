@@ -3,6 +3,7 @@
 mod arguments;
 mod backups;
 mod bundles;
+mod capi;
 mod certificates;
 mod chart;
 mod commands;
@@ -28,7 +29,8 @@ fn main() -> ExitCode {
         return code;
     }
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(arguments::Arguments::parse()));
+        let outcome =
+            runtime.block_on(commands::run(arguments::Arguments::parse_from(capi::respell(std::env::args_os()))));
         runtime.shutdown_background();
         outcome
     });
@@ -45,7 +47,10 @@ fn report(error: &anyhow::Error) -> u8 {
         return 0;
     }
     show::say(format!("error: {error:#}"));
-    if error.is::<skeg_engine::BadInput>() || error.is::<skeg_artifacts::bundle::BadBundle>() {
+    if error.is::<skeg_engine::BadInput>()
+        || error.is::<skeg_capi::BadInput>()
+        || error.is::<skeg_artifacts::bundle::BadBundle>()
+    {
         BAD_INPUT
     } else {
         FAILED

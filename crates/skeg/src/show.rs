@@ -39,7 +39,11 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn data<T: Serialize>(output: Output, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
-    if output == Output::Json { json(value) } else { print(text(value)) }
+    match output {
+        Output::Text => print(text(value)),
+        Output::Json => json(value),
+        Output::Yaml => document(output, &serde_json::to_value(value)?),
+    }
 }
 
 /// A Kubernetes document, as YAML unless JSON is asked for.
@@ -51,7 +55,7 @@ pub fn document(output: Output, value: &serde_json::Value) -> Result<()> {
 pub fn objects(output: Output, objects: &[serde_json::Value]) -> Result<()> {
     match output {
         Output::Json => json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects})),
-        Output::Text => objects.iter().try_for_each(|object| print("---\n").and_then(|()| document(output, object))),
+        _ => objects.iter().try_for_each(|object| print("---\n").and_then(|()| document(output, object))),
     }
 }
 
@@ -127,6 +131,7 @@ pub fn proposal(proposal: &Proposal) -> String {
             names.len().checked_sub(NAMED + 1).map_or_else(String::new, |more| format!(" and {} more", more + 1));
         _ = writeln!(text, "  {}{more}\n    {}", names[..names.len().min(NAMED)].join(", "), lines.join("\n    "));
     }
+    proposal.objects.iter().for_each(|edit| _ = writeln!(text, "  {edit}"));
     for changes in proposal.addons.chunk_by(|one, next| one.addon == next.addon) {
         _ = writeln!(text, "  add-on `{}`", changes[0].addon);
         changes.iter().for_each(|change| _ = writeln!(text, "    {change}"));
@@ -197,6 +202,7 @@ pub fn status(status: &Status) -> String {
     let Listing { name, endpoint, .. } = &status.cluster;
     let nodes =
         table(["NODE", "POOL", "ADDRESS", "STATE", "KUBELET", "API SERVER", "ETCD", ""], status.nodes.iter().map(row));
+    let nodes = status.objects.as_ref().map_or(nodes, |root| crate::capi::show::tree(root, false));
     format!("`{name}` is {} ({})\n{nodes}", status.state, endpoint.as_deref().unwrap_or("no endpoint yet"))
 }
 

@@ -4,6 +4,7 @@ mod addons;
 mod backups;
 mod check;
 mod cluster;
+mod cluster_api;
 mod components;
 mod field;
 mod hosted;
@@ -25,6 +26,7 @@ mod version;
 pub use addons::*;
 pub use backups::Backups;
 pub use cluster::*;
+pub use cluster_api::*;
 pub use components::*;
 pub use hosted::*;
 pub use invalid::{Invalid, Problem};
@@ -38,6 +40,7 @@ pub use schema::{crd, schema};
 pub use security::*;
 pub use span::*;
 pub use starter::starter;
+pub use syntax::{is_dns_label, is_dns_subdomain};
 pub use version::*;
 
 /// Keeps what is empty out of the stored form.

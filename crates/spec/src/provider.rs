@@ -18,11 +18,22 @@ pub struct Provider {
     pub local: Option<Local>,
     #[serde(skip_serializing_if = "is_default")]
     pub ssh: Option<Ssh>,
+    #[serde(rename = "clusterAPI", skip_serializing_if = "is_default")]
+    pub cluster_api: Option<crate::ClusterApi>,
 }
 
 impl Provider {
     pub fn name(&self) -> &'static str {
-        if self.ssh.is_some() { "ssh" } else { "local" }
+        match self {
+            Self { cluster_api: Some(_), .. } => "clusterAPI",
+            Self { ssh: Some(_), .. } => "ssh",
+            _ => "local",
+        }
+    }
+
+    /// Whether another controller runs the cluster.
+    pub fn is_delegated(&self) -> bool {
+        self.cluster_api.is_some()
     }
 }
 

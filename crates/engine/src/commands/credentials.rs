@@ -38,6 +38,12 @@ impl Engine {
                  with no control character and no space at either end"
             );
         }
+        if let Some(delegated) = self.delegated(crate::Subject::Name(name)).await? {
+            if user.is_some() || lifetime.is_some() {
+                refuse!("another controller issues the credentials of `{name}`, and only an administrator's");
+            }
+            return delegated.kubeconfig().await;
+        }
         let record = self.record(name).await?;
         let Some(user) = user else { return admin_kubeconfig(&record, lifetime.unwrap_or(ADMIN_LIFETIME)) };
         let pair = record.keys.issue_user(&user, &groups, lifetime.unwrap_or(USER_LIFETIME))?;

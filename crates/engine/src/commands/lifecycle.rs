@@ -28,11 +28,17 @@ pub enum RebootChoice {
 impl Engine {
     /// What `apply` would do. Nothing is changed or locked, and only what add-ons need is downloaded.
     pub async fn plan(&self, cluster: &Cluster) -> Result<Proposal> {
+        if let Some(delegated) = self.delegated(Subject::File(cluster)).await? {
+            return delegated.plan().await;
+        }
         let (run, opening) = self.look(Subject::File(cluster)).await?;
         Survey::take(&run, opening).await?.propose(&run, Fetch::No).await
     }
 
     pub async fn apply(&self, cluster: &Cluster) -> Result<Outcome> {
+        if let Some(delegated) = self.delegated(Subject::File(cluster)).await? {
+            return delegated.apply().await;
+        }
         self.change(Subject::File(cluster), async |run, opening| run.converge(run.await_reboots(opening).await?).await)
             .await
     }
@@ -131,6 +137,9 @@ impl Engine {
 
     /// With `force`, hosts that are out of reach are given up instead of keeping the cluster's record alive.
     pub async fn delete(&self, subject: Subject<'_>, force: bool) -> Result<()> {
+        if let Some(delegated) = self.delegated(subject).await? {
+            return delegated.delete(force).await;
+        }
         self.change(subject, async |run, Opening { record, sights }| {
             if record.serial == 0 {
                 refuse!("there is no cluster named `{}`, here or on its hosts", record.name());

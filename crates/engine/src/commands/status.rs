@@ -34,6 +34,9 @@ pub struct Status {
     pub state: &'static str,
     pub nodes: Vec<NodeStatus>,
     pub etcd: Vec<EtcdMember>,
+    /// In place of nodes and etcd, where another controller runs the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<skeg_capi::Part>,
 }
 
 #[derive(Debug, Serialize)]
@@ -76,10 +79,14 @@ impl Engine {
     /// Asks no machine. A record that cannot be read is reported, and hides no other.
     pub async fn list(&self) -> Result<Vec<Listing>> {
         let names = self.store.names().await?;
-        let records = names.iter().zip(join_all(names.iter().map(|name| self.read(name))).await);
-        let readable = records
-            .filter_map(|(name, record)| record.map_err(|error| self.notice(format!("`{name}`: {error:#}"))).ok()?);
-        Ok(readable.map(|record| listing(&record)).collect())
+        let read = async |name| match self.delegated(Subject::Name(name)).await? {
+            Some(delegated) => delegated.listing().await,
+            None => Ok(self.read(name).await?.map(|record| listing(&record))),
+        };
+        let listings = names.iter().zip(join_all(names.iter().map(|name| read(name))).await);
+        let readable = listings
+            .filter_map(|(name, listing)| listing.map_err(|error| self.notice(format!("`{name}`: {error:#}"))).ok()?);
+        Ok(readable.collect())
     }
 
     pub async fn last_applied(&self, name: &str) -> Result<Option<skeg_spec::Cluster>> {
@@ -87,6 +94,9 @@ impl Engine {
     }
 
     pub async fn status(&self, name: &str) -> Result<Status> {
+        if let Some(delegated) = self.delegated(Subject::Name(name)).await? {
+            return delegated.status().await;
+        }
         let (run, opening) = self.look(Subject::Name(name)).await?;
         let survey = Survey::take(&run, opening).await?;
         let machines = survey.record.members.iter().map(|member| node_status(&survey, member));
@@ -100,7 +110,13 @@ impl Engine {
             Some(_) if nodes.iter().all(is_well) && survey.roster.outsiders.is_empty() => "healthy",
             Some(_) => "degraded",
         };
-        Ok(Status { cluster: listing(&survey.record), state, nodes, etcd: survey.view.etcd.unwrap_or_default() })
+        Ok(Status {
+            cluster: listing(&survey.record),
+            state,
+            nodes,
+            etcd: survey.view.etcd.unwrap_or_default(),
+            objects: None,
+        })
     }
 }
 

@@ -153,9 +153,7 @@ impl Survey {
             cluster: self.record.name().into(),
             version: self.stage.control_plane.version,
             later_minors: self.stage.later_minors.clone(),
-            plan: Default::default(),
-            addons: Vec::new(),
-            notes: Vec::new(),
+            ..Proposal::default()
         };
         if let Some(refusal) = self.refusal.clone() {
             proposal.plan.blockers.push(refusal);

@@ -2,6 +2,7 @@
 
 mod addons;
 mod addresses;
+mod cluster_api;
 mod components;
 mod hosted;
 mod hosts;
@@ -34,6 +35,9 @@ impl Cluster {
 pub fn all(cluster: &Cluster, report: &mut Report) {
     text::refuse_control_characters(cluster, report);
     settings::check(cluster, report);
+    if let Some(settings) = &cluster.spec.provider.cluster_api {
+        return cluster_api::check(&cluster.spec, settings, report);
+    }
     pools::check(cluster, report);
     hosted::check(cluster, report);
     let spec = &cluster.spec;

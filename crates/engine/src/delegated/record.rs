@@ -1,0 +1,112 @@
+//! What is kept of a delegated cluster. Its keys are its controller's, so there is no secret in it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use skeg_kube::Id;
+use skeg_spec::{Cluster, DEFAULT_VERSION, Version};
+use skeg_state::Lock;
+
+use crate::{Engine, Listing, refuse};
+
+const FORMAT: u32 = 1;
+/// The one key of the stored document.
+const KEY: &str = "delegated";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Delegation {
+    format: u32,
+    /// Also on each object that skeg made for the cluster.
+    pub id: String,
+    /// The file as last applied.
+    pub cluster: Cluster,
+    /// The file's version, resolved.
+    pub version: Version,
+    pub pins: BTreeMap<String, String>,
+    pub root: Option<Id>,
+    /// All that is the cluster's own. An object is listed before it is made, and until it is gone.
+    pub objects: Vec<Id>,
+    /// Whether the root has existed. If it is missing then, it has been moved or lost, and is not made again.
+    pub founded: bool,
+    pub deleting: bool,
+    pub endpoint: Option<String>,
+    /// The certificates that its context in the user's kubeconfig trusts.
+    pub trust: String,
+}
+
+pub(super) fn is_one(document: &Value) -> bool {
+    document.get(KEY).is_some()
+}
+
+/// For the commands that need machines or keys of skeg's own.
+pub(crate) fn refuse_delegated(document: &Value) -> Result<()> {
+    if let Some(name) = document[KEY]["cluster"]["metadata"]["name"].as_str() {
+        refuse!(
+            "another controller runs `{name}`, so its `provider` cannot change, and it takes only plan, apply, status, \
+             kubeconfig, history and delete"
+        );
+    }
+    Ok(())
+}
+
+impl Delegation {
+    pub async fn read(engine: &Engine, name: &str) -> Result<Option<Self>> {
+        let Some(mut document) = engine.store.read::<Value>(name).await? else { return Ok(None) };
+        if !is_one(&document) {
+            refuse!("`provider` cannot change in an existing cluster: skeg itself runs the machines of `{name}`");
+        }
+        let format = &document[KEY]["format"];
+        ensure!(*format == FORMAT, "the cluster's record has format {format}, which needs a newer skeg");
+        serde_json::from_value(document[KEY].take()).context("cannot read the cluster's record")
+    }
+
+    /// Takes a file into the record that is stored, or into a new one.
+    pub fn intend(stored: Option<Self>, cluster: &Cluster) -> Result<Self> {
+        let known = stored.iter().map(|stored| stored.version).chain([DEFAULT_VERSION]);
+        let asked = cluster.spec.version;
+        let fitting = known.into_iter().find(|known| asked.is_none_or(|asked| asked.admits(*known)));
+        let Some(version) = asked.and_then(|asked| asked.exact()).or(fitting) else {
+            refuse!("`version` needs its patch too: which ones there are is up to the provider's images");
+        };
+        Ok(match stored {
+            Some(stored) => Self { cluster: cluster.clone(), version, ..stored },
+            None => Self {
+                format: FORMAT,
+                id: skeg_pki::random_hex::<16>()?,
+                cluster: cluster.clone(),
+                version,
+                pins: BTreeMap::new(),
+                root: None,
+                objects: Vec::new(),
+                founded: false,
+                deleting: false,
+                endpoint: None,
+                trust: String::new(),
+            },
+        })
+    }
+
+    pub async fn save(&self, lock: &Lock) -> Result<()> {
+        lock.write(&json!({KEY: self})).await
+    }
+
+    pub fn name(&self) -> &str {
+        &self.cluster.metadata.name
+    }
+
+    pub fn listing(&self) -> Listing {
+        let spec = &self.cluster.spec;
+        let mut sizes = spec.pools().map(|pool| pool.size as usize);
+        Listing {
+            name: self.name().into(),
+            provider: spec.provider.name(),
+            version: self.version,
+            control_planes: sizes.next().unwrap_or_default(),
+            workers: sizes.sum(),
+            endpoint: self.endpoint.clone(),
+        }
+    }
+}
