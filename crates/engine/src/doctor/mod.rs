@@ -8,6 +8,7 @@ mod redact;
 mod support;
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::join_all;
@@ -16,6 +17,8 @@ use serde::Serialize;
 use crate::Engine;
 use crate::run::Subject;
 use crate::survey::Survey;
+
+const API_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
@@ -85,7 +88,7 @@ impl Engine {
     pub async fn doctor(&self, name: &str, archive: Option<&Path>) -> Result<Diagnosis> {
         let (run, opening) = self.look(Subject::Name(name)).await?;
         let certificates = certificates::examine(&opening.record, run.certificate_report(&opening).await);
-        let (survey, api_error) = Survey::take_regardless(&run, opening).await?;
+        let (survey, api_error) = Survey::take_regardless(&run, opening, API_PATIENCE).await?;
         let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
         let (nodes, etcd, cluster) =
             tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -23,12 +24,14 @@ impl ClusterView {
         control_plane: &Arc<ControlPlane>,
         members: &[Member],
         healthy_etcd: &[&str],
+        patience: Duration,
     ) -> (Self, Option<anyhow::Error>) {
         let nodes = async {
             if !control_plane.serves() {
                 return anyhow::Ok(None);
             }
-            let nodes: Vec<Node> = control_plane.api().list(NODES, None).await.context("cannot list the Nodes")?;
+            let listed = tokio::time::timeout(patience, control_plane.api().list(NODES, None)).await;
+            let nodes: Vec<Node> = listed.context("no answer").flatten().context("cannot list the Nodes")?;
             Ok(Some(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect()))
         };
         let (etcd, nodes) = tokio::join!(control_plane.etcd_view(members, healthy_etcd), nodes);

@@ -8,6 +8,7 @@ mod wanted;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use skeg_plan::{Blocker, Health, HookPoint, Host, Level, Machine, Reboot, Registration, Versions, World};
@@ -85,14 +86,15 @@ pub(crate) fn is_healthy(observation: &Observation, component: Component) -> boo
 impl Survey {
     /// Looks, without deciding on versions.
     pub async fn take(run: &Run<'_>, opening: Opening) -> Result<Self> {
-        let (survey, api_error) = Self::take_regardless(run, opening).await?;
+        let (survey, api_error) = Self::take_regardless(run, opening, Duration::MAX).await?;
         api_error.map_or(Ok(survey), Err)
     }
 
-    /// Also succeeds if API servers that seem well cannot be read, and says why they cannot.
+    /// Also succeeds if API servers that seem well cannot be read within `patience`, and says why.
     pub async fn take_regardless(
         run: &Run<'_>,
         Opening { mut record, sights }: Opening,
+        patience: Duration,
     ) -> Result<(Self, Option<anyhow::Error>)> {
         let roster = enrol::enrol(run, &mut record, &sights).await?;
         let hosted = Box::pin(hosted::View::take(run, &record)).await?;
@@ -115,7 +117,8 @@ impl Survey {
         let may_refuse = healthy(Component::ApiServer)
             .iter()
             .all(|node| roster.sights[*node].observation().is_some_and(|seen| is_suspect(seen, Component::ApiServer)));
-        let (view, api_error) = ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd)).await;
+        let (view, api_error) =
+            ClusterView::read(&control_plane, &record.members, &healthy(Component::Etcd), patience).await;
         let staying = record.members.iter().filter(|member| roster.staying.contains(&member.name));
         let dns_nodes = skeg_render::objects::dns_nodes(record.spec(), staying);
         let survey_is_hosted = hosted.is_some();

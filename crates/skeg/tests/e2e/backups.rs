@@ -85,8 +85,9 @@ fn a_cluster_outlives_its_hosts_and_its_state_and_then_its_quorum() {
             lab.host(3).sh("grep -qa /registry/secrets/default/later /var/lib/etcd/member/snap/db").succeeds()
         });
         [2, 4].into_iter().for_each(|number| lab.host(number).power_off());
-        cluster.set_hosts(&[3], &[]);
+        cluster.set_hosts(&[3], &[]).set("components.apiServer.flags.event-ttl", "2h");
         recover(&cluster).ok();
+        lab.host(3).sh("pgrep -a kube-apiserver | grep -q event-ttl=2h").ok();
         assert_secrets(&cluster, "before later");
         assert_eq!(nodes(&cluster), "host3");
         await_app(&cluster);
