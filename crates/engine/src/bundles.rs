@@ -28,8 +28,9 @@ pub struct BundleChoices {
 
 impl Engine {
     pub async fn create_bundle(&self, cluster: &Cluster, choices: BundleChoices, to: &Path) -> Result<Bundle> {
-        if to.is_dir() {
-            refuse!("{} is a folder; name the file to write", to.display());
+        let may_go = |found: std::fs::Metadata| found.is_file() && (found.len() == 0 || Bundle::list(to).is_ok());
+        if !to.symlink_metadata().map_or(true, may_go) {
+            refuse!("{} is there and is not a bundle; remove it, or name another file", to.display());
         }
         // The file describes the far side of the gap. Here, things come from where they are published.
         let mut cluster = cluster.clone();

@@ -17,8 +17,8 @@ use crate::{Draft, folder};
 const CONTENTS: &str = "bundle.json";
 const LARGEST_CONTENTS: u64 = 4 << 20;
 /// These two bound the memory of compression, and the window that of reading.
-const MOST_WORKERS: usize = 4;
-const JOB_BYTES: u32 = 4 << 20;
+const WORKERS: u32 = 2;
+const JOB_BYTES: u32 = 2 << 20;
 const LARGEST_WINDOW_LOG: u32 = 25;
 
 type Archive = tar::Archive<zstd::Decoder<'static, BufReader<File>>>;
@@ -82,7 +82,7 @@ impl Bundle {
         let file = File::options().write(true).create_new(true).mode(PRIVATE).open(&path)?;
         let mut encoder = zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL)?;
         encoder.include_checksum(true)?;
-        encoder.multithread(std::thread::available_parallelism()?.get().min(MOST_WORKERS) as u32)?;
+        encoder.multithread(WORKERS)?;
         encoder.set_parameter(CParameter::JobSize(JOB_BYTES))?;
         let mut tar = tar::Builder::new(BufWriter::with_capacity(BUFFER, encoder));
         let contents = serde_json::to_vec_pretty(&self.contents)?;

@@ -184,6 +184,7 @@ fn a_bundle_has_every_step_of_an_upgrade() {
         let foreign = lab.skeg(&format!("bundle create -f prod.yaml --to other --arch {FOREIGN}")).exits(2);
         assert!(foreign.stderr.contains("artifacts.nodeBinaries"));
         lab.skeg("bundle create -f prod.yaml --to other --from 1.34.3").exits(2);
+        assert!(lab.skeg("bundle create -f prod.yaml --to prod.yaml").exits(2).stderr.contains("is not a bundle"));
     });
 }
 

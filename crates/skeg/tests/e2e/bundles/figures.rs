@@ -33,16 +33,17 @@ fn two_gibibytes_against_tar_with_zstd() {
         let compare = |what: &str, ours: &str, theirs: &str| {
             let ((ours, memory), (theirs, _)) = (measure(lab, ours), measure(lab, theirs));
             println!("figure: {what} {ours:.1} s in {memory} MiB, tar {theirs:.1} s, ratio {:.2}", ours / theirs);
-            assert!(memory < 100);
+            memory
         };
         lab.sh(&format!("{SKEG} bundle create -f prod.yaml --to first && tar -C open -xf first && rm first")).ok();
         // So that its digest is not remembered.
         lab.sh("touch large.tar").ok();
         let create = format!("{SKEG} bundle create -f prod.yaml --to prod.tar.zst");
-        compare("create", &create, "tar --zstd -cf plain.tar.zst open");
+        let creating = compare("create", &create, "tar --zstd -cf plain.tar.zst open");
         lab.sh("rm -r large.tar plain.tar.zst open/*").ok();
-        compare("verify", &format!("{SKEG} bundle verify prod.tar.zst"), "tar -tf prod.tar.zst");
+        let verifying = compare("verify", &format!("{SKEG} bundle verify prod.tar.zst"), "tar -tf prod.tar.zst");
         let plan = format!("SKEG_CACHE=far-cache {SKEG} plan -f prod.yaml");
-        compare("check, unpack and plan", &plan, "tar -C open -xf prod.tar.zst");
+        let unpacking = compare("check, unpack and plan", &plan, "tar -C open -xf prod.tar.zst");
+        assert!(creating.max(verifying).max(unpacking) < 100);
     });
 }
