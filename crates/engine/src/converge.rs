@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use futures::future::{join_all, try_join_all};
 use serde::Serialize;
 use skeg_plan::{Action, Change, Disturbance, HostedStep, Step};
-use skeg_spec::{Component, Role, Version};
+use skeg_spec::{Component, Role, VersionRequest};
 
 use crate::execute::{Executor, release_leases};
 use crate::releases::Fetch;
@@ -22,7 +22,7 @@ const SPARE_ROUNDS: usize = 8;
 pub struct Outcome {
     pub cluster: String,
     pub changed: bool,
-    pub version: Version,
+    pub version: VersionRequest,
     /// The minor that the control plane emulates, during a trial.
     pub trial_from: Option<u32>,
     pub nodes: usize,
@@ -172,7 +172,7 @@ impl Run<'_> {
         Ok(Outcome {
             cluster,
             changed,
-            version: level.version,
+            version: level.version.into(),
             trial_from: level.emulates,
             nodes,
             endpoint,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use skeg_plan::{Disturbance, Plan};
-use skeg_spec::Version;
+use skeg_spec::VersionRequest;
 
 pub trait Ui: Send + Sync {
     fn event(&self, event: Event);
@@ -35,7 +35,7 @@ pub enum Event<'a> {
 pub struct Proposal {
     pub cluster: String,
     /// The Kubernetes version that these steps lead to.
-    pub version: Version,
+    pub version: VersionRequest,
     /// The minors that follow, each rolled through every node in the same way.
     pub later_minors: Vec<u32>,
     #[serde(flatten)]

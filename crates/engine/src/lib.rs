@@ -18,6 +18,7 @@ mod intent;
 mod machines;
 mod node_object;
 mod record;
+mod registered;
 mod releases;
 mod run;
 mod survey;

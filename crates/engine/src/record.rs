@@ -99,6 +99,7 @@ impl Record {
 
     pub fn parse(document: serde_json::Value) -> Result<Self> {
         crate::delegated::refuse_delegated(&document)?;
+        crate::registered::refuse_registered(&document)?;
         let format = document["format"].as_u64().context("the cluster's record has no format version")?;
         ensure!(format <= FORMAT.into(), "the cluster's record has format {format}, which needs a newer skeg");
         serde_json::from_value(document).context("cannot read the cluster's record")

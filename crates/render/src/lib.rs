@@ -9,6 +9,7 @@ mod control_plane;
 mod etcd;
 pub mod hosted;
 mod kubelet;
+pub mod managed;
 mod member;
 pub mod objects;
 mod registries;

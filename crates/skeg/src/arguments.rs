@@ -51,11 +51,13 @@ pub enum Output {
     Text,
     Json,
     Yaml,
+    /// For `plan` only
+    Markdown,
 }
 
 #[derive(Args)]
 pub struct File {
-    /// The cluster file, or - for standard input
+    /// The cluster file, a folder of them, or - for standard input
     #[arg(short, long)]
     pub file: PathBuf,
 }
@@ -132,7 +134,7 @@ pub enum Command {
         #[command(flatten)]
         waivers: Waivers,
     },
-    /// Print the objects that a hosted control plane has in its management cluster
+    /// Print the objects that a hosted control plane or a managed cluster has in its management cluster
     Render {
         #[command(flatten)]
         file: File,
@@ -225,6 +227,9 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Keep many clusters, through Git and a management cluster
+    #[command(subcommand)]
+    Fleet(Box<crate::fleet::Command>),
     /// Make and destroy OpenShift clusters through a HyperShift operator
     #[command(subcommand)]
     Hypershift(Box<skeg_hypershift::Command>),

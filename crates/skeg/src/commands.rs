@@ -10,7 +10,7 @@ use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
 use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, load};
 use skeg_state::{Folders, Location};
 
-use crate::arguments::{Arguments, Command, Global, Image, Waivers};
+use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
 use crate::show::{self, print};
 use crate::terminal::Terminal;
 
@@ -23,6 +23,9 @@ pub async fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
 
 async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) -> Result<ExitCode> {
     let (output, engine) = (global.output, open_engine(global, command.waivers(), terminal.clone()));
+    if output == Output::Markdown && !matches!(command, Command::Plan { .. }) {
+        return Err(BadInput("only `plan` prints Markdown".into()).into());
+    }
     match command {
         Command::Init { name, provider } => {
             Cluster::named(&name).check()?;
@@ -58,13 +61,19 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Bundle(command) => command.run(engine, output).await?,
         Command::Plan { file, exit_code, .. } => {
             let (clusters, engine) = (load(&file.file)?, engine.await?);
-            let (mut blocked, mut pending) = (false, false);
+            let mut proposals = Vec::new();
             for cluster in &clusters {
                 let proposal = engine.plan(cluster).await?;
-                show::data(output, &proposal, show::proposal)?;
-                blocked |= !proposal.plan.blockers.is_empty();
-                pending |= exit_code && proposal.has_changes();
+                if output != Output::Markdown {
+                    show::data(output, &proposal, show::proposal)?;
+                }
+                proposals.push(proposal);
             }
+            if output == Output::Markdown {
+                print(crate::markdown::plans(&proposals))?;
+            }
+            let blocked = proposals.iter().any(|proposal| !proposal.plan.blockers.is_empty());
+            let pending = exit_code && proposals.iter().any(skeg_engine::Proposal::has_changes);
             return Ok(ExitCode::from(if blocked {
                 crate::FAILED
             } else if pending {
@@ -82,7 +91,10 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Render { file, secrets } => {
             let (clusters, engine, mut objects) = (load(&file.file)?, engine.await?, Vec::new());
             for cluster in &clusters {
-                objects.extend(engine.render(cluster, secrets).await?);
+                objects.extend(match skeg_render::managed::Managed::of(cluster) {
+                    Some(managed) => managed.objects(),
+                    None => engine.render(cluster, secrets).await?,
+                });
             }
             show::objects(output, &objects)?;
         }
@@ -126,6 +138,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Backup(backup) => backup.run(&engine.await?, output).await?,
         Command::Backups(inspect) => inspect.run(output).await?,
         Command::Restore(restore) => restore.run(&engine.await?, output).await?,
+        Command::Fleet(command) => command.run(&engine.await?, &terminal, output).await?,
         Command::Capi(capi) => capi.run(global).await?,
         Command::Hypershift(command) => crate::hypershift::run(*command, &terminal, output).await?,
         Command::Delete { name, file, force } => {

@@ -8,8 +8,11 @@ mod certificates;
 mod chart;
 mod commands;
 mod doctor;
+mod fleet;
+mod gitops;
 mod hypershift;
 mod internal;
+mod markdown;
 mod show;
 mod terminal;
 
@@ -49,6 +52,7 @@ fn report(error: &anyhow::Error) -> u8 {
     show::say(format!("error: {error:#}"));
     if error.is::<skeg_engine::BadInput>()
         || error.is::<skeg_capi::BadInput>()
+        || error.is::<skeg_gitops::BadInput>()
         || error.is::<skeg_artifacts::bundle::BadBundle>()
     {
         BAD_INPUT

@@ -40,7 +40,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 
 pub fn data<T: Serialize>(output: Output, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
     match output {
-        Output::Text => print(text(value)),
+        Output::Text | Output::Markdown => print(text(value)),
         Output::Json => json(value),
         Output::Yaml => document(output, &serde_json::to_value(value)?),
     }
@@ -203,7 +203,11 @@ pub fn status(status: &Status) -> String {
     let nodes =
         table(["NODE", "POOL", "ADDRESS", "STATE", "KUBELET", "API SERVER", "ETCD", ""], status.nodes.iter().map(row));
     let nodes = status.objects.as_ref().map_or(nodes, |root| crate::capi::show::tree(root, false));
-    format!("`{name}` is {} ({})\n{nodes}", status.state, endpoint.as_deref().unwrap_or("no endpoint yet"))
+    let subnets =
+        status.subnets.iter().flat_map(|subnets| [("private", &subnets.private), ("public", &subnets.public)]);
+    let subnets = subnets.filter(|(_, ids)| !ids.is_empty());
+    let subnets: String = subnets.map(|(access, ids)| format!("{access} subnets: {}\n", ids.join(", "))).collect();
+    format!("`{name}` is {} ({})\n{subnets}{nodes}", status.state, endpoint.as_deref().unwrap_or("no endpoint yet"))
 }
 
 pub fn history(entries: &[Entry]) -> String {

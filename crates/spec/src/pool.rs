@@ -79,6 +79,8 @@ pub struct WorkerPool {
     pub replicas: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub machine: crate::CloudMachine,
     /// Keeps the pool behind a hosted control plane, at this patch. Default: the cluster's version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: Option<crate::VersionRequest>,
@@ -138,7 +140,7 @@ impl crate::Spec {
         let name = CONTROL_PLANE_POOL;
         let control_plane = Pool {
             name,
-            size: if self.is_hosted() { 0 } else { size(*replicas, hosts) },
+            size: if self.is_hosted() || self.provider.cloud().is_some() { 0 } else { size(*replicas, hosts) },
             hosts,
             max_unavailable: 1,
             labels,

@@ -20,6 +20,12 @@ pub struct Provider {
     pub ssh: Option<Ssh>,
     #[serde(rename = "clusterAPI", skip_serializing_if = "is_default")]
     pub cluster_api: Option<crate::ClusterApi>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub eks: Option<crate::Eks>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub aks: Option<crate::Aks>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gke: Option<crate::Gke>,
 }
 
 impl Provider {
@@ -27,13 +33,13 @@ impl Provider {
         match self {
             Self { cluster_api: Some(_), .. } => "clusterAPI",
             Self { ssh: Some(_), .. } => "ssh",
-            _ => "local",
+            _ => self.cloud().map_or("local", crate::Cloud::name),
         }
     }
 
     /// Whether another controller runs the cluster.
     pub fn is_delegated(&self) -> bool {
-        self.cluster_api.is_some()
+        self.cluster_api.is_some() || self.cloud().is_some()
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Version {
 }
 
 /// A Kubernetes release, or the newest patch of a minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(extend("format" = "version"))]
 pub struct VersionRequest {

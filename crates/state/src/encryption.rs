@@ -16,14 +16,21 @@ pub struct Identity {
 
 impl Identity {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || -> Result<Self> {
-            let file = IdentityFile::from_buffer(BufReader::new(File::open(path)?))?;
-            let mut recipients = Vec::new();
-            file.write_recipients_file(&mut recipients)?;
-            let recipients = String::from_utf8(recipients)?.lines().map(String::from).collect();
-            Ok(Self { path: path.into(), keys: file.into_identities()?, recipients })
-        };
+        let read = || Self::parse(path, BufReader::new(File::open(path)?));
         read().with_context(|| format!("cannot read the age key {}", path.display()))
+    }
+
+    /// Keys that this one has opened. Messages still name its own file.
+    pub fn derived(&self, text: &[u8]) -> Result<Self> {
+        Self::parse(&self.path, text)
+    }
+
+    fn parse(path: &Path, text: impl BufRead) -> Result<Self> {
+        let file = IdentityFile::from_buffer(text)?;
+        let mut recipients = Vec::new();
+        file.write_recipients_file(&mut recipients)?;
+        let recipients = String::from_utf8(recipients)?.lines().map(String::from).collect();
+        Ok(Self { path: path.into(), keys: file.into_identities()?, recipients })
     }
 
     /// The public halves of its keys.

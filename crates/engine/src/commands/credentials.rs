@@ -44,6 +44,9 @@ impl Engine {
             }
             return delegated.kubeconfig().await;
         }
+        if let Some(registration) = self.registration(name).await?.filter(|_| user.is_none() && lifetime.is_none()) {
+            return Ok(registration.kubeconfig);
+        }
         let record = self.record(name).await?;
         let Some(user) = user else { return admin_kubeconfig(&record, lifetime.unwrap_or(ADMIN_LIFETIME)) };
         let pair = record.keys.issue_user(&user, &groups, lifetime.unwrap_or(USER_LIFETIME))?;

@@ -5,7 +5,7 @@ use futures::future::join_all;
 use serde::Serialize;
 use skeg_plan::{EtcdMember, Health, Level};
 use skeg_render::Member;
-use skeg_spec::{Component, Role, Version};
+use skeg_spec::{Component, Role, VersionRequest};
 
 use crate::Engine;
 use crate::machines::Sight;
@@ -19,7 +19,8 @@ use crate::survey::{Survey, health, level};
 pub struct Listing {
     pub name: String,
     pub provider: &'static str,
-    pub version: Version,
+    /// It has no patch where a cloud chooses that.
+    pub version: VersionRequest,
     pub control_planes: usize,
     pub workers: usize,
     pub endpoint: Option<String>,
@@ -37,6 +38,9 @@ pub struct Status {
     /// In place of nodes and etcd, where another controller runs the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects: Option<skeg_capi::Part>,
+    /// Of an EKS cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnets: Option<skeg_spec::Subnets>,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,7 +72,7 @@ fn listing(record: &Record) -> Listing {
     Listing {
         name: record.name().into(),
         provider: record.spec().provider.name(),
-        version: record.settled.unwrap_or(record.version),
+        version: record.settled.unwrap_or(record.version).into(),
         control_planes: control_planes + record.spec().hosted_replicas() as usize,
         workers: record.members.len() - control_planes,
         endpoint: record.endpoint().ok(),
@@ -81,7 +85,10 @@ impl Engine {
         let names = self.store.names().await?;
         let read = async |name| match self.delegated(Subject::Name(name)).await? {
             Some(delegated) => delegated.listing().await,
-            None => Ok(self.read(name).await?.map(|record| listing(&record))),
+            None => Ok(match self.registration(name).await? {
+                Some(registration) => Some(registration.listing()),
+                None => self.read(name).await?.map(|record| listing(&record)),
+            }),
         };
         let listings = names.iter().zip(join_all(names.iter().map(|name| read(name))).await);
         let readable = listings
@@ -96,6 +103,9 @@ impl Engine {
     pub async fn status(&self, name: &str) -> Result<Status> {
         if let Some(delegated) = self.delegated(Subject::Name(name)).await? {
             return delegated.status().await;
+        }
+        if let Some(registration) = self.registration(name).await? {
+            return Ok(registration.status(self).await);
         }
         let (run, opening) = self.look(Subject::Name(name)).await?;
         let survey = Survey::take(&run, opening).await?;
@@ -116,6 +126,7 @@ impl Engine {
             nodes,
             etcd: survey.view.etcd.unwrap_or_default(),
             objects: None,
+            subnets: None,
         })
     }
 }

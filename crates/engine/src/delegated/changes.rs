@@ -12,6 +12,8 @@ use crate::{Verb, refuse};
 
 /// Its value is the ID of the cluster that skeg made the object for.
 const MARK: &str = "skeg.dev/cluster-id";
+/// The fields that count machines.
+const COUNTS: [&str; 5] = ["replicas", "nodeCount", "minSize", "desiredSize", "maxSize"];
 
 /// What happens to one object of a delegated cluster.
 #[derive(Clone, Debug, Serialize)]
@@ -57,8 +59,14 @@ pub(super) fn lost(root: &Id) -> String {
 }
 
 impl Changes {
+    /// For objects that something else applies.
+    pub fn none(kinds: Kinds, own: Vec<Id>) -> Self {
+        Self { kinds, edits: Vec::new(), own, secrets: Vec::new() }
+    }
+
     /// Also puts the root into the record.
     pub async fn find(delegate: &dyn Delegate, record: &mut Delegation) -> Result<Self> {
+        record.refuse_in_git()?;
         if record.deleting {
             bail!("`{}` is partly deleted; `skeg delete` finishes that", record.name());
         }
@@ -149,7 +157,7 @@ fn only_grows(old: &Value, new: &Value) -> bool {
             old.len() == new.len() && old.iter().zip(new).all(|(old, new)| only_grows(old, new))
         }
         (Value::Object(was), Value::Object(is)) => was.keys().chain(is.keys()).all(|key| {
-            let counts = old[key].as_u64().zip(new[key].as_u64()).filter(|_| key == "replicas");
+            let counts = old[key].as_u64().zip(new[key].as_u64()).filter(|_| COUNTS.contains(&key.as_str()));
             counts.map_or_else(|| only_grows(&old[key], &new[key]), |(old, new)| old <= new)
         }),
         _ => old == new,

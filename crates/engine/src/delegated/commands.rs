@@ -1,5 +1,7 @@
 //! The commands of a delegated cluster.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
@@ -87,10 +89,12 @@ impl Delegated<'_> {
         for (edit, object) in &changes.edits {
             match edit.verb {
                 Verb::Prune => {
+                    if delegate.is_pool(&edit.object) {
+                        self.await_ready(delegate, changes).await?;
+                    }
                     let ids = [&edit.object];
-                    self.engine
-                        .step(None, format!("delete {}", edit.object), api.remove(&changes.kinds, &ids, timeout))
-                        .await?;
+                    let removing = api.remove(&changes.kinds, &ids, self.deadline(delegate));
+                    self.engine.step(None, format!("delete {}", edit.object), removing).await?;
                 }
                 _ => {
                     let applying = api.apply_patiently(&changes.kinds, &edit.object, object, timeout);
@@ -101,8 +105,22 @@ impl Delegated<'_> {
         Ok(())
     }
 
+    fn deadline(&self, delegate: &dyn Delegate) -> Duration {
+        delegate.deadline().unwrap_or(self.engine.options.timeout)
+    }
+
+    async fn await_ready(&self, delegate: &dyn Delegate, changes: &Changes) -> Result<()> {
+        let (deadline, report) = (self.deadline(delegate), &|line: &str| self.engine.notice(line));
+        // The root is applied last, and has the most to tell.
+        for id in changes.own.iter().rev() {
+            let wait = Wait { api: delegate.api(), kinds: &changes.kinds, id, deadline, report };
+            wait.until(|object| Ok(delegate.obstacles(object))).await?;
+        }
+        delegate.await_credentials().await
+    }
+
     /// Waits for the controller, and gives the user's kubeconfig its context.
-    async fn settle(
+    pub(super) async fn settle(
         &self,
         delegate: &dyn Delegate,
         mut record: Delegation,
@@ -111,20 +129,12 @@ impl Delegated<'_> {
     ) -> Result<Outcome> {
         (record.objects, record.founded) = (changes.own.clone(), true);
         record.save(lock).await?;
-        let report = &|line: &str| self.engine.notice(line);
-        let mut waited = Ok(());
-        // The root is applied last, and has the most to tell.
-        for id in changes.own.iter().rev() {
-            let wait =
-                Wait { api: delegate.api(), kinds: &changes.kinds, id, deadline: self.engine.options.timeout, report };
-            waited = wait.until(|object| Ok(delegate.obstacles(object))).await.map(drop);
-            if waited.is_err() {
-                break;
-            }
-        }
+        let waited = self.await_ready(delegate, changes).await;
         // A cluster that is not ready may be waiting for its user, who needs the context then.
         let merged = self.merge_context(delegate, &mut record, lock).await;
-        waited.context("the controller goes on; apply again, or with a longer --timeout, to wait for it")?;
+        let advice = if delegate.deadline().is_some() { "" } else { ", or with a longer --timeout," };
+        let again = if record.in_git { "run this" } else { "apply" };
+        waited.with_context(|| format!("the controller goes on; {again} again{advice} to wait for it"))?;
         let Listing { name, version, control_planes, workers, endpoint, .. } = record.listing();
         Ok(Outcome {
             cluster: name,
@@ -171,7 +181,14 @@ impl Delegated<'_> {
         };
         record.root.iter().filter(|_| root.is_none()).for_each(|root| self.engine.notice(lost(root)));
         let objects = if root.is_some() { Some(delegate.tree().await?) } else { None };
-        Ok(Status { cluster: record.listing(), state, nodes: Vec::new(), etcd: Vec::new(), objects })
+        Ok(Status {
+            cluster: record.listing(),
+            state,
+            nodes: Vec::new(),
+            etcd: Vec::new(),
+            objects,
+            subnets: delegate.subnets(&live),
+        })
     }
 
     /// With `force`, a cluster whose root is out of reach is forgotten.
@@ -196,8 +213,7 @@ impl Delegated<'_> {
                         }
                         Err(error) => bail!("{error:#}; --force forgets the cluster without deleting it"),
                     }
-                    skeg_state::kubeconfig::remove(&context_name(&record), &record.trust).await?;
-                    lock.remove().await
+                    forget(&record, lock).await
                 };
                 self.logged(lock, "delete".into(), work).await
             })
@@ -206,6 +222,7 @@ impl Delegated<'_> {
 
     /// Those of the cluster's objects that exist and that skeg made.
     async fn reach(&self, record: &Delegation) -> Result<(Box<dyn Delegate>, Kinds, Vec<Id>)> {
+        record.refuse_in_git()?;
         let delegate = delegate(self.engine, &record.cluster).await?;
         let (kinds, mut live) = live_objects(&*delegate, record).await?;
         live.retain(|(_, object)| is_marked(object, record));
@@ -221,19 +238,29 @@ impl Delegated<'_> {
 
     /// The root goes first and alone: its controller needs all the rest, credentials too, to destroy the machines.
     async fn destroy(&self, delegate: &dyn Delegate, record: &Delegation, kinds: &Kinds, ids: &[Id]) -> Result<()> {
-        let (api, deadline, report) =
-            (delegate.api(), self.engine.options.timeout, &|line: &str| self.engine.notice(line));
+        let (api, deadline, report) = (delegate.api(), self.deadline(delegate), &|line: &str| self.engine.notice(line));
         let (roots, rest): (Vec<_>, Vec<_>) =
             ids.iter().partition(|id| record.root.iter().any(|root| root.key() == id.key()));
+        let (pools, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|id| delegate.is_pool(id));
+        if !pools.is_empty() {
+            self.engine.step(None, "delete its pools", api.remove(kinds, &pools, deadline)).await?;
+        }
         for id in roots {
             let deleting = async {
                 api.delete(&kinds.path(id)?).await?;
-                Wait { api, kinds, id, deadline, report }.until_gone(|condition| condition.kind == "Deleting").await
+                Wait { api, kinds, id, deadline, report }
+                    .until_gone(|it| it.kind == "Deleting" || (it.kind == "Synced" && it.status == "False"))
+                    .await
             };
             self.engine.step(None, format!("delete {id}"), deleting).await?;
         }
         self.engine.step(None, "delete its other objects", api.remove(kinds, &rest, deadline)).await
     }
+}
+
+pub(super) async fn forget(record: &Delegation, lock: &Lock) -> Result<()> {
+    skeg_state::kubeconfig::remove(&context_name(record), &record.trust).await?;
+    lock.remove().await
 }
 
 fn unknown(name: &str) -> BadInput {
@@ -262,7 +289,7 @@ async fn credentials(delegate: &dyn Delegate, record: &Delegation) -> Result<Val
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": name, "cluster": only(&given["clusters"][0]["cluster"], CLUSTER_FIELDS)}],
-        "users": [{"name": name, "user": only(&given["users"][0]["user"], USER_FIELDS)}],
+        "users": [{"name": name, "user": delegate.user().unwrap_or_else(|| only(&given["users"][0]["user"], USER_FIELDS))}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         "current-context": name,
     }))

@@ -4,14 +4,17 @@
 mod changes;
 mod cluster_api;
 mod commands;
+mod managed;
 mod record;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::Value;
 use skeg_capi::Part;
 use skeg_kube::{Api, Id};
-use skeg_spec::Cluster;
+use skeg_spec::{Cluster, Subnets};
 
 use crate::{Engine, Subject, refuse};
 pub use changes::Edit;
@@ -37,6 +40,31 @@ trait Delegate: Send + Sync {
     async fn credentials(&self) -> Result<String>;
 
     async fn tree(&self) -> Result<Part>;
+
+    /// For a controller that writes the kubeconfig only after it has reported the cluster ready.
+    async fn await_credentials(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What takes the place of the user in that kubeconfig.
+    fn user(&self) -> Option<Value> {
+        None
+    }
+
+    /// How long each object may take, where `--timeout` does not say that.
+    fn deadline(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether the object is a group of nodes that the root does not own. One that the file drops stays until the rest
+    /// is ready, and all are deleted before the root.
+    fn is_pool(&self, _: &Id) -> bool {
+        false
+    }
+
+    fn subnets(&self, _live: &[(Id, Value)]) -> Option<Subnets> {
+        None
+    }
 }
 
 struct Rendering {
@@ -61,6 +89,9 @@ pub(crate) struct Delegated<'a> {
 }
 
 async fn delegate(engine: &Engine, cluster: &Cluster) -> Result<Box<dyn Delegate>> {
+    if let Some(cloud) = cluster.spec.provider.cloud() {
+        return Ok(Box::new(managed::Crossplane::connect(engine, cluster, cloud).await?));
+    }
     match &cluster.spec.provider.cluster_api {
         Some(settings) => Ok(Box::new(cluster_api::ClusterApi::connect(engine, cluster, settings).await?)),
         None => refuse!("`provider` cannot change in an existing cluster: its machines belong to the present one"),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skeg_kube::Id;
-use skeg_spec::{Cluster, DEFAULT_VERSION, Version};
+use skeg_spec::{Cluster, DEFAULT_VERSION, VersionRequest};
 use skeg_state::Lock;
 
 use crate::{Engine, Listing, refuse};
@@ -23,8 +23,8 @@ pub(super) struct Delegation {
     pub id: String,
     /// The file as last applied.
     pub cluster: Cluster,
-    /// The file's version, resolved.
-    pub version: Version,
+    /// The file's version, resolved unless a cloud chooses the patch.
+    pub version: VersionRequest,
     pub pins: BTreeMap<String, String>,
     pub root: Option<Id>,
     /// All that is the cluster's own. An object is listed before it is made, and until it is gone.
@@ -32,6 +32,9 @@ pub(super) struct Delegation {
     /// Whether the root has existed. If it is missing then, it has been moved or lost, and is not made again.
     pub founded: bool,
     pub deleting: bool,
+    /// Whether Flux applies its objects from a repository, and skeg only looks at them.
+    #[serde(default)]
+    pub in_git: bool,
     pub endpoint: Option<String>,
     /// The certificates that its context in the user's kubeconfig trusts.
     pub trust: String,
@@ -39,6 +42,10 @@ pub(super) struct Delegation {
 
 pub(super) fn is_one(document: &Value) -> bool {
     document.get(KEY).is_some()
+}
+
+pub(super) fn is_in_git(document: &Value) -> bool {
+    document[KEY]["inGit"] == true
 }
 
 /// For the commands that need machines or keys of skeg's own.
@@ -55,6 +62,7 @@ pub(crate) fn refuse_delegated(document: &Value) -> Result<()> {
 impl Delegation {
     pub async fn read(engine: &Engine, name: &str) -> Result<Option<Self>> {
         let Some(mut document) = engine.store.read::<Value>(name).await? else { return Ok(None) };
+        crate::registered::refuse_registered(&document)?;
         if !is_one(&document) {
             refuse!("`provider` cannot change in an existing cluster: skeg itself runs the machines of `{name}`");
         }
@@ -65,10 +73,15 @@ impl Delegation {
 
     /// Takes a file into the record that is stored, or into a new one.
     pub fn intend(stored: Option<Self>, cluster: &Cluster) -> Result<Self> {
-        let known = stored.iter().map(|stored| stored.version).chain([DEFAULT_VERSION]);
+        let founded = stored.as_ref().filter(|stored| stored.founded);
+        if let Some(why) = founded.and_then(|stored| skeg_render::managed::refused_change(&stored.cluster, cluster)) {
+            refuse!("{why}");
+        }
+        let known = stored.iter().filter_map(|stored| stored.version.exact()).chain([DEFAULT_VERSION]);
         let asked = cluster.spec.version;
         let fitting = known.into_iter().find(|known| asked.is_none_or(|asked| asked.admits(*known)));
-        let Some(version) = asked.and_then(|asked| asked.exact()).or(fitting) else {
+        let as_asked = asked.filter(|asked| asked.patch.is_some() || cluster.spec.provider.cloud().is_some());
+        let Some(version) = as_asked.or(fitting.map(Into::into)) else {
             refuse!("`version` needs its patch too: which ones there are is up to the provider's images");
         };
         Ok(match stored {
@@ -83,10 +96,18 @@ impl Delegation {
                 objects: Vec::new(),
                 founded: false,
                 deleting: false,
+                in_git: false,
                 endpoint: None,
                 trust: String::new(),
             },
         })
+    }
+
+    pub fn refuse_in_git(&self) -> Result<()> {
+        if self.in_git {
+            refuse!("`{}` is kept in Git; `skeg fleet update` and `skeg fleet remove` change it", self.name());
+        }
+        Ok(())
     }
 
     pub async fn save(&self, lock: &Lock) -> Result<()> {

@@ -154,7 +154,7 @@ impl Survey {
         self.set_course(run, fetch).await?;
         let mut proposal = Proposal {
             cluster: self.record.name().into(),
-            version: self.stage.control_plane.version,
+            version: self.stage.control_plane.version.into(),
             later_minors: self.stage.later_minors.clone(),
             ..Proposal::default()
         };

@@ -8,6 +8,7 @@ mod hosted;
 mod hosts;
 mod labels;
 mod local;
+mod managed;
 mod network;
 mod pools;
 mod registries;
@@ -35,12 +36,16 @@ impl Cluster {
 pub fn all(cluster: &Cluster, report: &mut Report) {
     text::refuse_control_characters(cluster, report);
     settings::check(cluster, report);
+    if let Some(cloud) = cluster.spec.provider.cloud() {
+        return managed::check(cluster, cloud, report);
+    }
     if let Some(settings) = &cluster.spec.provider.cluster_api {
         return cluster_api::check(&cluster.spec, settings, report);
     }
     pools::check(cluster, report);
     hosted::check(cluster, report);
     let spec = &cluster.spec;
+    managed::refuse_machines(spec, report);
     hosts::check(spec, report);
     local::check(spec, report);
     components::check(spec, report);

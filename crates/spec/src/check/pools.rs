@@ -33,7 +33,7 @@ pub fn check(cluster: &Cluster, report: &mut Report) {
     }
 }
 
-fn check_workers(cluster: &Cluster, report: &mut Report) {
+pub fn check_workers(cluster: &Cluster, report: &mut Report) {
     let longest = ROOM_FOR_NAMES - cluster.metadata.name.len().min(LONGEST_CLUSTER_NAME);
     let mut names = Unique::new();
     for (field, pool) in Field::spec("workers").items(&cluster.spec.workers) {

@@ -1,5 +1,6 @@
 //! From the bytes of a file to checked clusters.
 
+mod folder;
 mod scalar;
 mod suggest;
 mod tree;
@@ -26,8 +27,11 @@ const MOST_DEPTH: usize = 32;
 
 const START_HINT: &str = "`skeg init` prints a cluster file to start from";
 
-/// Reads and checks every cluster in a file, or on standard input for `-`. It opens no other file.
+/// Reads and checks every cluster in a file or folder, or on standard input for `-`. It opens no file that they name.
 pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
+    if path != "-" && path.is_dir() {
+        return folder::load(path);
+    }
     let (name, bytes) = if path == "-" {
         ("<stdin>".into(), decode(io::stdin()))
     } else {
