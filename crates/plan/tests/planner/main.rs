@@ -6,4 +6,5 @@ mod membership;
 mod outline;
 mod properties;
 mod rolls;
+mod rotation;
 mod simulation;
