@@ -112,7 +112,7 @@ fn three_control_planes_rotate_unseen_through_kills_a_lost_state_and_an_absent_n
         start_app(&cluster);
         let before = Before::keep(lab, &cluster, "host1");
         // These have the old credentials, which work until the last stage.
-        let clients = watchers::api_clients(lab, "prod");
+        let [reader, writer] = watchers::api_clients(lab, "prod");
 
         lab.host(4).sh("systemctl stop ssh").ok();
         fails(rotate(lab, &cluster, "all"), 1, "`host4` is left as it is");
@@ -121,7 +121,11 @@ fn three_control_planes_rotate_unseen_through_kills_a_lost_state_and_an_absent_n
         rotate(lab, &cluster, "all").kill_at(": reconfigure etcd");
         fs::remove_dir_all(lab.path("state")).unwrap();
         cluster.apply().kill_at(": reconfigure kubelet");
-        clients.into_iter().for_each(|client| client.saw_no_failure("a client of the API"));
+        reader.saw_no_failure("reads");
+        // As in an upgrade, a write can fail if it crosses etcd's change of leader, or a server's notice to move on.
+        let crossed = writer.finish("writes").failures;
+        let is_crossing = |why: &str| why.contains("etcdserver: ") || why.contains("apiserver is shutting down");
+        assert!(crossed.len() <= 4 && crossed.iter().all(|(_, why)| is_crossing(why)));
         rotate(lab, &cluster, "all").ok();
         before.is_refused_and_all_else_works(lab, &cluster, "host1");
         cluster.usable(4);
