@@ -15,7 +15,7 @@ use futures::future::join_all;
 use serde::Serialize;
 
 use crate::Engine;
-use crate::run::Subject;
+use crate::run::{Opening, Subject};
 use crate::survey::Survey;
 
 const API_PATIENCE: Duration = Duration::from_secs(5);
@@ -87,8 +87,10 @@ impl Engine {
     /// Changes nothing and takes no lock. With `archive`, it also writes a support archive there.
     pub async fn doctor(&self, name: &str, archive: Option<&Path>) -> Result<Diagnosis> {
         let (run, opening) = self.look(Subject::Name(name)).await?;
-        let certificates = certificates::examine(&opening.record, run.certificate_report(&opening).await);
-        let (survey, api_error) = Survey::take_regardless(&run, opening, API_PATIENCE).await?;
+        let again = Opening { record: opening.record.clone(), sights: opening.sights.clone() };
+        let (report, survey) =
+            tokio::join!(run.certificate_report(&again), Survey::take_regardless(&run, opening, API_PATIENCE));
+        let (certificates, (survey, api_error)) = (certificates::examine(&again.record, report), survey?);
         let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
         let (nodes, etcd, cluster) =
             tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));

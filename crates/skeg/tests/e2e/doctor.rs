@@ -93,7 +93,6 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
                 &format!("problem units {plane}: etcd is "),
                 "problem api -: ",
                 &format!("warning units {plane}: the files of containerd"),
-                "warning backups -: the newest backup is of",
             ],
         );
 
@@ -115,7 +114,7 @@ fn doctor_names_each_fault_also_with_the_api_down_and_defrag_revives_a_full_etcd
 #[ignore = "needs the machine to itself"]
 fn three_members_are_defragmented_in_turn_and_a_killed_run_is_finished() {
     lab::run(Hosts::none(), |lab| {
-        let cluster = lab.local_cluster("ill", 3, 0);
+        let mut cluster = lab.local_cluster("ill", 3, 0);
         cluster.apply().ok();
         let waste = "for n in $(seq 150); do head -c 1000000 /dev/urandom | etcdctl put ballast; done
             etcdctl compact --physical $(etcdctl del ballast -w fields | sed -n 's/\"Revision\" : //p')
@@ -131,5 +130,14 @@ fn three_members_are_defragmented_in_turn_and_a_killed_run_is_finished() {
         await_findings(lab, &[]);
         lab.skeg("doctor ill --archive support.tar.gz").ok();
         lab.sh("tar -xOf support.tar.gz ill-support/api/system-pods.json | grep -q coredns").ok();
+
+        let recipient = lab.sh("age-keygen | age-keygen -y").quiet().ok();
+        cluster.set("backups", json!({"recipients": [recipient], "every": "10s", "to": "/var/backups"})).apply().ok();
+        await_findings(lab, &[]);
+        for number in 1..=3 {
+            lab.skeg(&format!("ssh ill ill-control-plane-{number} -- mount -o bind,ro /var/backups /var/backups"))
+                .output();
+        }
+        await_findings(lab, &["warning backups -: the newest backup is of"]);
     });
 }
