@@ -4,7 +4,7 @@ mod cluster;
 mod command;
 mod host;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -64,13 +64,25 @@ pub fn run(hosts: Hosts, test: impl FnOnce(&Lab)) {
     }
 }
 
+/// With `LAB_RETRY` set, a test that fails gets a second lab, and its first failure is shown either way.
 fn enter(hosts: Hosts) {
     let test = thread::current().name().expect("a test's thread bears its name").to_owned();
+    let mut outcome = attempt(&test, &hosts);
+    if let (Err(cause), Some(_)) = (&outcome, env::var_os("LAB_RETRY")) {
+        // The test runner hides what the printing macros write.
+        writeln!(std::io::stderr(), "\nRETRYING {test}, which failed:\n{cause}").unwrap();
+        outcome = attempt(&test, &hosts);
+    }
+    assert!(outcome.is_ok(), "the test failed in its lab");
+}
+
+/// A failure is the panic, with the lines before it.
+fn attempt(test: &str, hosts: &Hosts) -> Result<(), String> {
     let (output, writer) = std::io::pipe().unwrap();
     let mut lab = std::process::Command::new("setpriv")
         .args(["--pdeathsig", "TERM", &script("hosts"), &hosts.count.to_string(), "timeout", "--foreground", "30m"])
         .arg(env::current_exe().unwrap())
-        .args([&test, "--exact", "--include-ignored", "--nocapture", "--color=never"])
+        .args([test, "--exact", "--include-ignored", "--nocapture", "--color=never"])
         .env("LAB_ROUTED", hosts.routed.to_string())
         .env("LAB_DELAY", hosts.delay.as_millis().to_string())
         .env("LAB_IMAGE", hosts.image)
@@ -90,15 +102,17 @@ fn enter(hosts: Hosts) {
             _ => transcript.extend([&line, "\n"]),
         }
     }
-    // The cause comes first, since a reader may be shown only the beginning.
-    if let Some(panic) = transcript.find("panicked at") {
-        let before: Vec<_> = transcript[..panic].lines().collect();
-        let (before, cause) = (before[before.len().saturating_sub(15)..].join("\n"), &transcript[panic..]);
-        println!("{before}{cause:.3000}\n--- the whole transcript");
-    }
-    print!("{transcript}");
     let status = lab.wait().unwrap();
-    assert!(status.success() && passed, "the test failed in its lab ({status})");
+    if status.success() && passed {
+        print!("{transcript}");
+        return Ok(());
+    }
+    let (before, panic) = transcript.split_at(transcript.find("panicked at").unwrap_or(transcript.len()));
+    let before: Vec<_> = before.lines().collect();
+    let cause = format!("{}{panic:.3000}\n({status})", before[before.len().saturating_sub(15)..].join("\n"));
+    // The cause comes first, since a reader may be shown only the beginning.
+    print!("{cause}\n--- the whole transcript\n{transcript}");
+    Err(cause)
 }
 
 pub fn script(name: &str) -> String {
