@@ -1,6 +1,6 @@
 //! `describe cluster`: a cluster's objects as a tree, with their conditions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -106,7 +106,9 @@ const REFERENCES: [(&str, &str, bool); 7] = [
 /// The objects of one cluster.
 struct Objects<'a> {
     asked: &'a Describe,
-    all: Vec<Value>,
+    all: &'a [Value],
+    /// By kind and name, without the Cluster.
+    by_name: HashMap<(&'a str, &'a str), &'a Value>,
 }
 
 impl Describe {
@@ -126,7 +128,7 @@ impl Describe {
             try_join_all(likes.iter().map(|like| management.all::<Value>(&kinds, like, &selector))).await?.concat();
         all.insert(0, cluster);
         // The control plane is found through the Cluster, and its template through it.
-        let (mut read, mut versions) = (0, BTreeMap::new());
+        let (mut read, mut versions, mut asked) = (0, BTreeMap::new(), HashSet::new());
         while read < all.len() {
             let mut wanted = Vec::new();
             for (reference, _) in all[read..].iter().flat_map(|object| self.references(object)) {
@@ -136,11 +138,12 @@ impl Describe {
                 }
                 wanted.push(Id { name: text(&reference["name"]).into(), ..versions[&key].clone() });
             }
-            wanted.retain(|id| !all.iter().any(|object| Id::of(object) == *id));
+            wanted.retain(|id| asked.insert(id.clone()));
             read = all.len();
             all.extend(management.api.read(&kinds, &wanted).await?.into_values());
         }
-        let mut tree = Objects { asked: self, all }.tree();
+        let by_name = all[1..].iter().map(|it| ((text(&it["kind"]), text(&it["metadata"]["name"])), it)).collect();
+        let mut tree = Objects { asked: self, all: &all, by_name }.tree();
         if self.show_resource_sets {
             let like = named("ClusterResourceSetBinding", &self.name);
             let binding = management.find(&mut kinds, "addons.cluster.x-k8s.io", like).await?.unwrap_or_default();
@@ -167,7 +170,8 @@ impl Objects<'_> {
         let mut root = self.part(&self.all[0]);
         let workers = ["MachineDeployment", "MachinePool"].into_iter().flat_map(|kind| self.of_kind(kind));
         root.children.extend(Part::heading("Workers", workers.map(|object| self.part(object)).collect()));
-        let is_loose = |object: &&Value| !self.all[1..].iter().any(|owner| owns(owner, object));
+        let is_known = |owner: &Value| self.by_name.contains_key(&(text(&owner["kind"]), text(&owner["name"])));
+        let is_loose = |object: &&Value| !items(&object["metadata"]["ownerReferences"]).iter().any(is_known);
         let mut loose: Vec<_> = self.of_kind("MachineSet").filter(is_loose).map(|set| self.part(set)).collect();
         loose.extend(self.machines(self.of_kind("Machine").filter(is_loose).collect()));
         root.children.extend(Part::heading("Other", loose));
@@ -196,8 +200,8 @@ impl Objects<'_> {
         let mut part = Part { name, replicas: replicas(object), state, conditions, children: Vec::new() };
 
         for (reference, role) in self.asked.references(object) {
-            let is_meant = |it: &&Value| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"];
-            let Some(child) = self.all[1..].iter().find(is_meant).filter(|child| *child != object) else { continue };
+            let child = self.by_name.get(&(text(&reference["kind"]), text(&reference["name"])));
+            let Some(child) = child.filter(|child| **child != object) else { continue };
             let child = self.part(child);
             let status = |part: &Part| part.state.as_ref().map(|state| state.status.clone());
             if kind != "Machine" || self.asked.echo || (child.state.is_some() && status(&child) != status(&part)) {
@@ -205,7 +209,7 @@ impl Objects<'_> {
                 part.children.push(Part { name: format!("{owner}{role} - {}", child.name), ..child });
             }
         }
-        if kind == "Cluster" {
+        if kind == "Cluster" || kind == "Machine" {
             return part;
         }
         let sets: Vec<_> = self.of_kind("MachineSet").filter(|set| owns(object, set)).collect();

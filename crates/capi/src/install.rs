@@ -88,7 +88,8 @@ impl Management {
     pub(crate) async fn labelled(&self, log: &Log) -> Result<Labelled> {
         let (groups, definitions) = tokio::try_join!(self.api.get::<Value>("/apis"), self.definitions())?;
         // What people make of a provider's kinds is not among its components, whatever labels it has.
-        let providers_own: Vec<_> = definitions.iter().map(|definition| definition.kind()).collect();
+        let providers_own = definitions.iter().filter(|definition| definition.metadata.labels.contains_key(PROVIDER));
+        let providers_own: Vec<_> = providers_own.map(|definition| definition.kind()).collect();
         let groups = groups.unwrap_or_default();
         let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
         let versions = ["v1"].into_iter().chain(versions.map(|version| text(&version["groupVersion"])));

@@ -9,7 +9,7 @@ use skeg_kube::{Id, changed_fields, patiently, plainly_holds, unless};
 
 use super::graph::Graph;
 use super::node::essence;
-use super::side::{MANAGER, Side};
+use super::side::{COPIER, PATCHER, Side};
 use crate::objects::{items, text};
 use crate::without;
 
@@ -93,7 +93,7 @@ impl Copies {
             anyhow::ensure!(live["metadata"]["deletionTimestamp"].is_null(), "one of its name is being deleted");
             // The last write of a copy replaces the managers, so this one shows a copy that was cut short.
             let is_unfinished =
-                items(&live["metadata"]["managedFields"]).iter().any(|entry| entry["manager"] == MANAGER);
+                items(&live["metadata"]["managedFields"]).iter().any(|entry| entry["manager"] == COPIER);
             if !overwrites && !is_unfinished {
                 return Ok((live, true));
             }
@@ -111,7 +111,8 @@ impl Copies {
                 target.patch(id, "/status", &json!({"status": status})).await?;
             }
             // Controllers that apply on the server's side can remove only the fields that are recorded as theirs.
-            let managers = items(&managers).iter().filter(|entry| entry["manager"] != MANAGER).cloned();
+            let managers =
+                items(&managers).iter().filter(|entry| ![COPIER, PATCHER].contains(&text(&entry["manager"]))).cloned();
             let managers = Some(Value::from_iter(managers)).filter(|it| !items(it).is_empty()).unwrap_or(json!([{}]));
             target.patch(id, "", &json!({"metadata": {"managedFields": managers}})).await?;
         }

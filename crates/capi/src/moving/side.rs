@@ -12,8 +12,9 @@ use skeg_kube::{Id, Kinds, patiently, unless};
 use crate::{Log, Management};
 
 const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
-/// The field manager of a move's own writes.
-pub(super) const MANAGER: &str = "skeg-move";
+/// The field manager of a move's patches, and that of the whole objects that it writes.
+pub(super) const PATCHER: &str = "skeg-move";
+pub(super) const COPIER: &str = "skeg-move-copy";
 
 pub(super) struct Side<'a> {
     pub management: &'a Management,
@@ -58,8 +59,11 @@ impl Side<'_> {
 
     /// `options` are further parameters, each after an `&`.
     pub async fn send(&self, method: Method, path: &str, options: &str, body: &Value) -> Result<Value> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        self.management.api.send(method, &format!("{path}?fieldManager={MANAGER}{options}"), content_type, body).await
+        let (manager, content_type) = match method {
+            Method::PATCH => (PATCHER, "application/merge-patch+json"),
+            _ => (COPIER, "application/json"),
+        };
+        self.management.api.send(method, &format!("{path}?fieldManager={manager}{options}"), content_type, body).await
     }
 
     /// A merge patch of an object, or of a part such as `/status`. `None` if there is no such thing.
