@@ -172,6 +172,10 @@ impl Survey {
             proposal.plan = skeg_plan::plan(&world);
             proposal.notes.clear();
         }
+        // A member that passes its probe has a quorum, even if it refuses the node's expired certificate.
+        if proposal.has_changes() && self.working().any(|(_, seen)| is_healthy(&seen.observation, Component::Etcd)) {
+            proposal.plan.blockers.retain(|blocker| *blocker != Blocker::NoQuorum);
+        }
         proposal.notes.extend(addons.notes);
         proposal.notes.extend(self.record.rotation.iter().map(ToString::to_string));
         Ok(proposal)
