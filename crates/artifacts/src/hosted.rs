@@ -64,8 +64,7 @@ impl Artifacts {
         let (name, arch, version) = (reference.to_owned(), release.arch, release.kubernetes);
         let packing = blocking(move || {
             add_libraries(&mut files, arch)?;
-            let authorities = PUBLIC_AUTHORITIES.into_iter().map(PathBuf::from).find(|file| file.exists());
-            files.extend(authorities.map(|file| (PUBLIC_AUTHORITIES[0].into(), file)));
+            add_authorities(&mut files);
             let entrypoint = vec![skeg_protocol::hosted::SKEG.into()];
             let (draft, contents) = (store.draft()?, ImageContents { name, arch, files, entrypoint, user: None });
             let archive = draft.path().join("image.tar");
@@ -88,8 +87,13 @@ impl Artifacts {
     }
 }
 
+pub fn add_authorities(files: &mut BTreeMap<PathBuf, PathBuf>) {
+    let authorities = PUBLIC_AUTHORITIES.into_iter().map(PathBuf::from).find(|file| file.exists());
+    files.extend(authorities.map(|file| (PUBLIC_AUTHORITIES[0].into(), file)));
+}
+
 /// A dynamic executable gets this machine's loader and libraries, where this machine has them.
-fn add_libraries(files: &mut BTreeMap<PathBuf, PathBuf>, arch: Arch) -> Result<()> {
+pub fn add_libraries(files: &mut BTreeMap<PathBuf, PathBuf>, arch: Arch) -> Result<()> {
     let mut unread: Vec<_> = files.values().cloned().collect();
     let mut folder = PathBuf::new();
     while let Some(file) = unread.pop() {

@@ -58,7 +58,7 @@ impl Index {
         Self(store.path(format!("index/{origin}-{arch}")))
     }
 
-    fn path(&self, item: Item, version: Version) -> PathBuf {
+    pub fn path(&self, item: Item, version: Version) -> PathBuf {
         self.0.join(match item {
             // A skeg that takes other plug-ins from the same release needs an entry of its own.
             Item::Program(ProgramName::CniPlugins) => format!("{item}-{version}-{}.json", CNI_PLUGINS.join("+")),

@@ -1,6 +1,7 @@
 //! Finds, fetches, verifies and caches programs and images.
 
 pub mod bundle;
+mod controller;
 mod digest;
 mod draft;
 mod executable;

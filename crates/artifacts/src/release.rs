@@ -14,7 +14,7 @@ use crate::job::{Index, Item, Job, Wants};
 use crate::store::Part;
 use crate::{Artifacts, Cached, Origin, Unobtainable, blocking, packages, upstream};
 
-const FETCH_LOCK: &str = "fetch";
+pub const FETCH_LOCK: &str = "fetch";
 
 /// A source that answered, and does not have this Kubernetes.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +35,7 @@ impl Lacking {
     }
 }
 
-fn wants(origin: &Origin, kubernetes: Version) -> Wants {
+pub fn wants(origin: &Origin, kubernetes: Version) -> Wants {
     match origin.source {
         Source::Upstream => upstream::wants(kubernetes),
         Source::Packages => packages::wants(kubernetes),

@@ -13,6 +13,7 @@ mod etcd;
 mod etcd_storage;
 mod events;
 mod execute;
+mod fleet;
 mod hosted;
 mod intent;
 mod machines;
@@ -41,14 +42,17 @@ pub use converge::Outcome;
 pub use delegated::Edit;
 pub use doctor::{Area, Diagnosis, Finding, Severity};
 pub use events::{Event, Proposal, Ui};
+pub use fleet::{Confinement, Delivered, Moving, Place};
 pub use run::Subject;
 
+#[derive(Clone)]
 pub struct Engine {
     store: Store,
     folders: Folders,
     artifacts: Artifacts,
     ui: Arc<dyn Ui>,
     options: Options,
+    confinement: Option<Confinement>,
 }
 
 /// The choices of one command, as opposed to those of the file.
@@ -83,7 +87,7 @@ impl Engine {
         let listener = ui.clone();
         let artifacts =
             Artifacts::new(folders.cache.clone(), Arc::new(move |progress| listener.event(Event::Download(progress))));
-        Ok(Self { store: Store::open(state).await?, folders, artifacts, ui, options })
+        Ok(Self { store: Store::open(state).await?, folders, artifacts, ui, options, confinement: None })
     }
 
     fn notice(&self, text: impl Into<String>) {

@@ -98,6 +98,7 @@ impl Record {
     }
 
     pub fn parse(document: serde_json::Value) -> Result<Self> {
+        crate::fleet::refuse_moving(&document)?;
         crate::delegated::refuse_delegated(&document)?;
         crate::registered::refuse_registered(&document)?;
         let format = document["format"].as_u64().context("the cluster's record has no format version")?;

@@ -203,6 +203,9 @@ impl<'a> Run<'a> {
         if !is_new && serial <= Some(record.serial) {
             return Ok(None);
         }
+        if self.engine.confinement.is_some() {
+            refuse!("{} belongs to a `{}` that another state keeps; see `skeg move`", key(machine), record.name());
+        }
         Record::copy_on(&self.machines.connect(machine).await?)
             .await
             .map(Some)

@@ -143,15 +143,29 @@ pub enum Command {
         secrets: bool,
     },
     /// List the clusters in the state
-    List,
+    List {
+        /// Ask the management cluster of this kubeconfig instead of the state
+        #[arg(long, value_name = "KUBECONFIG")]
+        fleet: Option<PathBuf>,
+    },
     /// Show a cluster's nodes and components
-    Status { name: String },
+    Status {
+        name: String,
+        /// Ask the management cluster of this kubeconfig instead of the state
+        #[arg(long, value_name = "KUBECONFIG")]
+        fleet: Option<PathBuf>,
+    },
     /// Say what is wrong with a cluster and what to do about it, also while its API is down
     Doctor(crate::doctor::Doctor),
     /// Shrink etcd's files, one member at a time, and bring a full etcd back
     Defrag { name: String },
     /// Show who did what to a cluster
-    History { name: String },
+    History {
+        name: String,
+        /// Ask the management cluster of this kubeconfig instead of the state
+        #[arg(long, value_name = "KUBECONFIG")]
+        fleet: Option<PathBuf>,
+    },
     /// List the age keys that can read a cluster's state in a bucket
     Recipients {
         name: String,
@@ -235,6 +249,10 @@ pub enum Command {
     Hypershift(Box<skeg_hypershift::Command>),
     /// Work with Cluster API, as clusterctl does
     Capi(Box<crate::capi::Capi>),
+    /// Hand a cluster over between this state and a management cluster, or between two
+    Move(crate::controller::Move),
+    /// Keep the Cluster resources of a management cluster; `skeg fleet init` installs this
+    Controller(crate::controller::Controller),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }

@@ -41,7 +41,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             let data = serde_json::json!({"clusters": names, "problems": []});
             show::data(output, &data, |_| names.iter().map(|name| format!("`{name}` is valid\n")).collect())?;
         }
-        Command::Schema { crd } => show::json(&if crd { skeg_spec::crd() } else { skeg_spec::schema() })?,
+        Command::Schema { crd } => show::json(&if crd { skeg_controller::crd() } else { skeg_spec::schema() })?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "skeg", &mut script);
@@ -98,11 +98,16 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             }
             show::objects(output, &objects)?;
         }
-        Command::List => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
-        Command::Status { name } => show::data(output, &engine.await?.status(&name).await?, show::status)?,
+        Command::List { fleet: Some(fleet) } => crate::controller::list(&fleet, output).await?,
+        Command::Status { name, fleet: Some(fleet) } => crate::controller::status(&fleet, &name, output).await?,
+        Command::History { name, fleet: Some(fleet) } => crate::controller::history(&fleet, &name, output).await?,
+        Command::Move(command) => command.run(&engine.await?, &*terminal, global).await?,
+        Command::Controller(command) => command.run(options(global, Waivers::default())?).await?,
+        Command::List { .. } => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
+        Command::Status { name, .. } => show::data(output, &engine.await?.status(&name).await?, show::status)?,
         Command::Doctor(doctor) => return doctor.run(&engine.await?, output).await,
         Command::Defrag { name } => crate::doctor::defrag(&engine.await?, &name, output).await?,
-        Command::History { name } => {
+        Command::History { name, .. } => {
             show::data(output, &engine.await?.history(&name).await?, |entries| show::history(entries))?
         }
         Command::Recipients { name, drop } => {
@@ -138,7 +143,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         Command::Backup(backup) => backup.run(&engine.await?, output).await?,
         Command::Backups(inspect) => inspect.run(output).await?,
         Command::Restore(restore) => restore.run(&engine.await?, output).await?,
-        Command::Fleet(command) => command.run(&engine.await?, &terminal, output).await?,
+        Command::Fleet(command) => command.run(&engine.await?, &terminal, global).await?,
         Command::Capi(capi) => capi.run(global).await?,
         Command::Hypershift(command) => crate::hypershift::run(*command, &terminal, output).await?,
         Command::Delete { name, file, force } => {
@@ -160,6 +165,10 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
             return Err(BadInput("state in a bucket needs an age key file in SKEG_STATE_IDENTITY".into()).into());
         }
     };
+    Engine::open(folders, &state, terminal, options(global, waivers)?).await
+}
+
+fn options(global: &Global, waivers: Waivers) -> Result<Options> {
     let default_source = match std::env::var("SKEG_SOURCE").unwrap_or_default().as_str() {
         "" => None,
         "upstream" => Some(Source::Upstream),
@@ -169,7 +178,7 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let command = std::iter::once("skeg".into()).chain(words).collect::<Vec<_>>().join(" ");
     let Waivers { delete_local_volumes, ignore_budgets, ignore_removed_apis, repin } = waivers;
-    let options = Options {
+    Ok(Options {
         command,
         default_source,
         timeout: global.timeout.0,
@@ -177,8 +186,7 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
         ignore_budgets,
         ignore_removed_apis,
         repin,
-    };
-    Engine::open(folders, &state, terminal, options).await
+    })
 }
 
 /// What is not given stays as the cluster has it, so that a bare `up` never shrinks one.

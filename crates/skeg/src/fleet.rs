@@ -5,12 +5,14 @@ use clap::Subcommand;
 use skeg_engine::Engine;
 use skeg_gitops::Put;
 
-use crate::arguments::Output;
+use crate::arguments::Global;
 use crate::terminal::Terminal;
 use crate::{gitops, show};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Install the controller on a management cluster, or bring it up to date
+    Init(crate::controller::Init),
     /// Commit new clusters to a Git repository that Flux follows
     Add(gitops::Declare),
     /// Commit changed cluster files
@@ -35,8 +37,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, engine: &Engine, terminal: &Terminal, output: Output) -> Result<()> {
+    pub async fn run(self, engine: &Engine, terminal: &Terminal, global: &Global) -> Result<()> {
+        let output = global.output;
         match self {
+            Self::Init(init) => init.run(engine, global).await,
             Self::Add(declare) => declare.run(Put::Add, engine, terminal, output).await,
             Self::Update(declare) => declare.run(Put::Update, engine, terminal, output).await,
             Self::Remove(remove) => remove.run(engine, terminal, output).await,

@@ -7,6 +7,7 @@ mod capi;
 mod certificates;
 mod chart;
 mod commands;
+mod controller;
 mod doctor;
 mod fleet;
 mod gitops;

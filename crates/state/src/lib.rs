@@ -9,12 +9,16 @@ mod format;
 mod history;
 mod holder;
 pub mod kubeconfig;
+mod lease;
 pub mod s3;
+mod shelf;
 mod store;
 
 pub use folders::Folders;
 pub use history::{Entry, Outcome};
 pub use holder::{Holder, Locked};
+pub use lease::Lease;
+pub use shelf::{SYSTEM_NAMESPACE, Shelf, has_leader, lead};
 pub use store::{Location, Lock, Store, is_name};
 
 /// An environment variable, unless it is empty.

@@ -13,9 +13,9 @@ use serde_json::value::RawValue;
 use crate::bucket::BucketStore;
 use crate::folder::FolderStore;
 use crate::format::{self, Envelope};
-use crate::{Entry, Holder, history};
+use crate::{Entry, Holder, Shelf, history};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Location {
     /// Each cluster gets a folder inside this one.
     Folder(PathBuf),
@@ -27,6 +27,7 @@ pub enum Location {
         /// Further age recipients.
         recipients: Vec<String>,
     },
+    Management(Shelf),
 }
 
 impl fmt::Display for Location {
@@ -34,6 +35,7 @@ impl fmt::Display for Location {
         match self {
             Self::Folder(path) => path.display().fmt(f),
             Self::S3 { url, .. } => url.fmt(f),
+            Self::Management(shelf) => write!(f, "{shelf:?}"),
         }
     }
 }
@@ -70,8 +72,13 @@ impl Store {
         let backend: Arc<dyn Backend> = match location {
             Location::Folder(path) => Arc::new(FolderStore::new(path)?),
             Location::S3 { url, identity, recipients } => Arc::new(BucketStore::new(url, identity, recipients)?),
+            Location::Management(shelf) => Arc::new(shelf.clone()),
         };
         Ok(Self { backend, location: location.clone() })
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
     }
 
     /// The clusters that have a document, sorted.

@@ -18,6 +18,7 @@ use skeg_spec::{Arch, Source, Version, VersionRequest};
 
 pub use create::{Wanted, binaries_for};
 pub use push::Pushes;
+pub(crate) use source::unpack;
 
 use crate::digest::is_sha256;
 use crate::release::parts;

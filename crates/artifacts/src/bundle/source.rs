@@ -98,7 +98,7 @@ impl Artifacts {
     }
 }
 
-fn unpack(store: &Store, part: &Part, source: &CachedFile, _lock: &File) -> Result<()> {
+pub(crate) fn unpack(store: &Store, part: &Part, source: &CachedFile, _lock: &File) -> Result<()> {
     let draft = store.draft()?;
     let (archive, files) = (draft.path().join("archive"), draft.path().join("files"));
     std::io::copy(&mut File::open(&source.path)?, &mut File::create(&archive)?)?;

@@ -75,6 +75,22 @@ impl Delegated<'_> {
             .await
     }
 
+    /// Writes the objects, and leaves the waiting to the caller.
+    pub async fn order(&self) -> Result<()> {
+        let work = async |lock: &Lock| {
+            let (delegate, mut record) = self.open().await?;
+            let changes = Changes::find(&*delegate, &mut record).await?;
+            if !changes.edits.is_empty() {
+                let editing = self.edit(&*delegate, &mut record, &changes, lock);
+                let editing = async { editing.await.map_err(|error| changes.redact(error)) };
+                self.logged(lock, format!("{} objects", changes.edits.len()), editing).await?;
+            }
+            (record.objects, record.founded) = (changes.own, true);
+            record.save(lock).await
+        };
+        self.engine.locked(self.subject.name(), work).await
+    }
+
     async fn edit(
         &self,
         delegate: &dyn Delegate,

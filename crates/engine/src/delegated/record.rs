@@ -62,6 +62,7 @@ pub(crate) fn refuse_delegated(document: &Value) -> Result<()> {
 impl Delegation {
     pub async fn read(engine: &Engine, name: &str) -> Result<Option<Self>> {
         let Some(mut document) = engine.store.read::<Value>(name).await? else { return Ok(None) };
+        crate::fleet::refuse_moving(&document)?;
         crate::registered::refuse_registered(&document)?;
         if !is_one(&document) {
             refuse!("`provider` cannot change in an existing cluster: skeg itself runs the machines of `{name}`");

@@ -44,6 +44,9 @@ impl Engine {
             return self.artifacts.push_hosted_image(&record.origin(), packed.await?.1).await;
         }
         let (nodes, reference) = (api.list::<Value>(NODES, None).await?, record.image_reference(&view.skeg, level)?);
+        if hosted.kubeconfig.is_none() && self.confinement.iter().any(|it| it.loaded_images.contains(&reference)) {
+            return Ok(());
+        }
         let Some(name) = self.managing_cluster(api, &nodes).await? else {
             let images = nodes.iter().flat_map(|node| items(&node["status"]["images"]));
             if images.flat_map(|image| items(&image["names"])).any(|name| *name == *reference) {
@@ -73,7 +76,7 @@ impl Engine {
     }
 
     /// The cluster in the state that has this API's authority. A copy from its backup has too, but other nodes.
-    async fn managing_cluster(&self, api: &Api, nodes: &[Value]) -> Result<Option<String>> {
+    pub(crate) async fn managing_cluster(&self, api: &Api, nodes: &[Value]) -> Result<Option<String>> {
         let published: Option<Value> = api.get("/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt").await?;
         let trust = published.as_ref().and_then(|map| map["data"]["ca.crt"].as_str()).unwrap_or_default();
         let names = self.store.names().await?;

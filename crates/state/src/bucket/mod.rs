@@ -3,7 +3,6 @@
 //! A write reads the document's tag, confirms the lease, and then swaps on that tag. Whoever takes a lease over
 //! changes the tag first of all. So a former holder's write lands before its successor reads, or not at all.
 
-mod lease;
 mod object;
 
 use std::collections::BTreeSet;
@@ -19,12 +18,12 @@ use tokio::sync::Mutex;
 
 use crate::encryption::{Identity, encryptor};
 use crate::format::{Envelope, parse_versioned};
+use crate::lease::{Lease, Slot, Version};
 use crate::s3::Bucket;
 use crate::store::{Backend, Held};
 use crate::{Holder, history};
-use lease::Lease;
+use object::Object;
 pub use object::explain;
-use object::{Object, Version};
 
 const DOCUMENT: &str = "state.json.age";
 const LOCK: &str = "lock.json";

@@ -1,9 +1,12 @@
 //! One object, changed only by compare-and-swap.
 
 use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+
+use crate::lease::{Slot, Version};
 
 #[derive(Clone)]
 pub struct Object {
@@ -11,14 +14,9 @@ pub struct Object {
     pub path: Path,
 }
 
-/// A tag is usually a digest of the content, so no content may ever be written twice.
-pub struct Version {
-    pub content: Vec<u8>,
-    pub tag: String,
-}
-
-impl Object {
-    pub async fn get(&self) -> Result<Option<Version>> {
+#[async_trait]
+impl Slot for Object {
+    async fn get(&self) -> Result<Option<Version>> {
         let answer = match self.client.get(&self.path).await {
             // A misspelt bucket must not pass for a cluster that is yet to be made.
             Err(error @ Error::NotFound { .. }) if !is_missing_bucket(&error) => return Ok(None),
@@ -28,8 +26,7 @@ impl Object {
         Ok(Some(Version { content: answer.bytes().await.map_err(explain)?.into(), tag }))
     }
 
-    /// Writes if the object still has `tag`, or is absent for `None`. Returns the new tag, or `None` on a lost race.
-    pub async fn swap(&self, tag: Option<&str>, content: Vec<u8>) -> Result<Option<String>> {
+    async fn swap(&self, tag: Option<&str>, content: Vec<u8>) -> Result<Option<String>> {
         let update = |tag: &str| PutMode::Update(UpdateVersion { e_tag: Some(tag.into()), version: None });
         let mode = tag.map_or(PutMode::Create, update);
         match self.client.put_opts(&self.path, content.clone().into(), mode.into()).await {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use skeg_state::{Entry, Holder, Lock, Locked, Outcome, Store};
 
-use crate::sandbox::fails_with;
+use super::sandbox::fails_with;
 
 pub async fn lock(store: &Store) -> Lock {
     store.lock("prod", Holder::current("apply")).await.unwrap()

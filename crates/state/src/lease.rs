@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skeg_pki::random_hex;
 use tokio::sync::Mutex;
@@ -13,7 +14,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::object::{Object, Version};
 use crate::format::{FORMAT, parse_versioned};
 use crate::{Holder, Locked};
 
@@ -23,6 +23,20 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(20);
 const WATCH_EVERY: Duration = Duration::from_millis(200);
 const MOST_RACES: usize = 10;
+
+/// A tag may be a digest of the content, so no content may ever be written twice.
+pub(crate) struct Version {
+    pub content: Vec<u8>,
+    pub tag: String,
+}
+
+/// One object, changed only by compare-and-swap.
+#[async_trait]
+pub(crate) trait Slot: Send + Sync + 'static {
+    async fn get(&self) -> Result<Option<Version>>;
+    /// Writes if the object still has `tag`, or is absent for `None`. Returns the new tag, or `None` on a lost race.
+    async fn swap(&self, tag: Option<&str>, content: Vec<u8>) -> Result<Option<String>>;
+}
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -48,7 +62,7 @@ pub struct Lease {
 }
 
 struct Claim {
-    object: Object,
+    object: Box<dyn Slot>,
     holder: Holder,
     id: String,
     tag: Mutex<String>,
@@ -56,11 +70,11 @@ struct Claim {
 }
 
 impl Lease {
-    pub async fn acquire(object: Object, holder: Holder) -> Result<Self> {
+    pub(crate) async fn acquire(object: impl Slot, holder: Holder) -> Result<Self> {
         let (id, lost) = (random_hex::<16>()?, CancellationToken::new());
-        let mut claim = Claim { object, holder, id, tag: Mutex::default(), lost };
+        let mut claim = Claim { object: Box::new(object), holder, id, tag: Mutex::default(), lost };
         for _ in 0..MOST_RACES {
-            let (previous, taken_over) = vacancy(&claim.object).await?;
+            let (previous, taken_over) = vacancy(&*claim.object).await?;
             let start = Instant::now();
             let Some(tag) = claim.object.swap(previous.as_deref(), claim.record(true)?).await? else { continue };
             let unconditional = claim.object.swap(None, claim.record(true)?).await?.is_some();
@@ -84,7 +98,7 @@ impl Lease {
     }
 
     /// Leaves a successor's lock alone.
-    pub async fn release(self) -> Result<()> {
+    pub async fn release(&self) -> Result<()> {
         self.claim.update(false).await.map(drop)
     }
 }
@@ -137,7 +151,7 @@ impl Claim {
 }
 
 /// Watches a holder until it shows itself alive or dead. Returns the tag to replace, and whether that is a takeover.
-async fn vacancy(object: &Object) -> Result<(Option<String>, bool)> {
+async fn vacancy(object: &dyn Slot) -> Result<(Option<String>, bool)> {
     let mut first: Option<(String, Instant)> = None;
     loop {
         let Some(now) = object.get().await? else { return Ok((None, false)) };

@@ -1,0 +1,24 @@
+//! The controller of a management cluster's Cluster resources, its installation, and moves between states.
+
+mod admission;
+mod files;
+mod install;
+mod metrics;
+mod moving;
+mod reconcile;
+mod references;
+mod report;
+mod resource;
+mod serve;
+
+pub use install::{Installation, install};
+pub use moving::{Management, Move, forget_move};
+pub use references::crd;
+pub use resource::{Key, Summary, history, list, status};
+pub use serve::{Settings, own_cluster, serve};
+
+/// Returns early with a [`skeg_engine::BadInput`].
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err(skeg_engine::BadInput(format!($($message)*)).into()) };
+}
+pub(crate) use refuse;
