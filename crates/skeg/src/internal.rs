@@ -34,6 +34,10 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         #[cfg(target_os = "linux")]
         ["hosted", "linger"] => skeg_node::hosted::linger(),
         #[cfg(target_os = "linux")]
+        ["hosted", "pause"] => skeg_node::hosted::pause(),
+        #[cfg(target_os = "linux")]
+        ["hosted", "resume", seconds] => skeg_node::hosted::resume(seconds),
+        #[cfg(target_os = "linux")]
         ["hosted", "serve"] => skeg_agent::serve_hosted(),
         #[cfg(target_os = "linux")]
         ["node", "renew-pod"] => skeg_node::hosted::renewal::renew(),

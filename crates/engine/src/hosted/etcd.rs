@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use skeg_providers::Machine;
 use skeg_render::hosted::{Beginning, pod_name};
 
 use super::management::items;
+use super::reach::run;
 use super::{Direct, View};
 use crate::etcd::ask;
 use crate::record::Record;
@@ -30,6 +32,28 @@ impl Direct {
             tokio::try_join!(self.etcd("maintenance/status", json!({})), self.etcd("cluster/member/list", json!({})))?;
         let leader = items(&listed["members"]).find(|member| member["ID"] == status["leader"]);
         Ok(leader.and_then(|member| member["name"].as_str()).context("etcd has no leader")?.into())
+    }
+
+    /// etcd silently drops the writes that are on their way while its leadership moves, and their requests fail
+    /// seconds later. So the API servers stand still for that moment.
+    pub(super) async fn yield_leadership(&self, pod: &str, replicas: u32) -> Result<()> {
+        if replicas == 1 || self.leader().await? != pod {
+            return Ok(());
+        }
+        let pods = try_join_all((0..replicas).map(async |replica| self.pod(Some(&pod_name(replica))).await)).await?;
+        let (_, leader) = pods.iter().find(|(name, _)| name == pod).context("it is no replica")?;
+        // The answer is the members, and shows that all that the member was asked before has been written.
+        let settle = |pod| ask::<Value>(pod, "cluster/member/list", json!({"linearizable": true}));
+        // Each pod's first call makes its connection to etcd, which need not lengthen the pause.
+        let listed = try_join_all(pods.iter().map(|(_, pod)| settle(pod))).await?;
+        let heir = items(&listed[0]["members"]).find(|member| member["name"] != pod).context("it has no heir")?;
+        let handing_on = async {
+            try_join_all(pods.iter().map(async |(_, pod)| run(pod, &["pause"]).await.and(settle(pod).await))).await?;
+            ask::<Value>(leader, "maintenance/transfer-leadership", json!({"targetID": heir["ID"]})).await
+        };
+        let outcome = tokio::time::timeout(CALL_DEADLINE, handing_on).await.context("etcd does not answer").flatten();
+        join_all(pods.iter().map(|(_, pod)| run(pod, &["resume", "0"]))).await;
+        outcome.map(drop)
     }
 }
 

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use skeg_plan::{Health, Level};
 use skeg_render::hosted::{COMPONENTS, EMULATES, FINGERPRINT, VERSION};
+use skeg_spec::Component;
 
 use super::management::items;
 use crate::node_object::Metadata;
@@ -55,6 +56,8 @@ impl Pod {
         let has_failed = self.containers().any(|container| container_health(container) == Health::Failing);
         match self.status["phase"].as_str() {
             _ if self.is_ending() => Health::Starting,
+            // It only holds its volume, for a restore.
+            _ if items(&self.spec["containers"]).all(|it| it["name"] != Component::ApiServer.name()) => Health::Stopped,
             _ if has_failed => Health::Failing,
             _ if ready["status"] == "True" => Health::Healthy,
             Some("Failed" | "Succeeded") => Health::Failing,

@@ -22,6 +22,7 @@ use crate::retry;
 
 const CREDENTIAL_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const COMMAND_DEADLINE: Duration = Duration::from_secs(40);
 /// So many calls all miss one of five replicas about once in five million times.
 const MOST_CALLS: usize = 70;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -96,10 +97,14 @@ impl Direct {
 
     /// Succeeds as soon as every component of the pod passes its probe.
     pub(super) async fn check(&self, pod: &str, patience: Duration) -> Result<()> {
-        let command = [SKEG, "hosted", "check", &patience.as_secs().to_string()].map(String::from).into();
-        let call = Run { command, env: Default::default(), deadline: patience + 6 * CONNECT_DEADLINE };
-        self.pod(Some(pod)).await?.1.call(call).await.map(drop)
+        run(&self.pod(Some(pod)).await?.1, &["check", &patience.as_secs().to_string()]).await
     }
+}
+
+/// Runs one of skeg's own commands in a pod.
+pub(super) async fn run(pod: &Connection, words: &[&str]) -> Result<()> {
+    let command = [SKEG, "hosted"].iter().chain(words).map(ToString::to_string).collect();
+    pod.call(Run { command, env: Default::default(), deadline: COMMAND_DEADLINE }).await.map(drop)
 }
 
 /// The API server reaches the node's kubelet, as `kubectl logs` needs.

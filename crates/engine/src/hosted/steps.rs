@@ -14,6 +14,7 @@ use super::View;
 use super::management::Management;
 use super::pods::Pod;
 use crate::execute::release_leases;
+use crate::node_object::NODES;
 use crate::record::Record;
 use crate::retry;
 use crate::run::Run;
@@ -39,7 +40,9 @@ impl Run<'_> {
         if unless(409, api.create("/api/v1/namespaces", &record.tenant()?.namespace_object()).await)?.is_none() {
             management.has_namespace(record).await?;
         }
-        try_join_all(record.surroundings()?.iter().map(|object| api.apply(object))).await?;
+        let surroundings = record.surroundings()?;
+        let applying = try_join_all(surroundings.iter().map(|object| api.apply(object)));
+        tokio::try_join!(applying, management.claim_volumes(record))?;
         let look = || async { management.published(record).await?.map_err(|why| anyhow!(why)) };
         let published = retry(self.engine.options.timeout, 4 * PAUSE, look).await?;
         self.update(|record| {
@@ -69,6 +72,10 @@ impl Run<'_> {
         let seen = view.pods[replica as usize].as_ref().map(|(pod, _)| pod);
         if matches!(change, Change::Reconfigure | Change::From(_)) {
             management.await_others(record, replica, timeout).await?;
+            // A member that is stopped hands its leadership on by itself, if less gently.
+            if let Err(error) = view.direct()?.yield_leadership(&pod_name(replica), view.pods.len() as u32).await {
+                self.engine.notice(format!("etcd's leadership was not handed on beforehand: {error:#}"));
+            }
         }
         let broken = seen.filter(|_| change == Change::Repair).map(|pod| pod.metadata.uid.as_str());
         let mut outcome = view.await_pod(record, replica, &wanted.fingerprint, broken, timeout).await;
@@ -162,6 +169,21 @@ impl View {
 }
 
 impl Management {
+    /// The scheduler looks only once a second whether a volume is ready, so those of a new cluster get a head start.
+    async fn claim_volumes(&self, record: &Record) -> Result<()> {
+        let (tenant, Beginning::Founding) = (record.tenant()?, record.beginning()) else { return Ok(()) };
+        let nodes: Option<Value> = self.api.get(&format!("{NODES}?limit=2")).await?;
+        let only_choice = match nodes.as_ref().and_then(|nodes| nodes["items"].as_array()).map(Vec::as_slice) {
+            Some([node]) if node["spec"]["taints"].is_null() && tenant.hosted.node_selector.is_empty() => {
+                node["metadata"]["name"].as_str()
+            }
+            _ => None,
+        };
+        let path = self.path("persistentvolumeclaims");
+        let create = async |claim| unless(409, self.api.create(&path, &claim).await);
+        try_join_all(tenant.first_claims(only_choice).into_iter().map(create)).await.map(drop)
+    }
+
     pub(super) async fn define(&self, workload: &Workload) -> Result<()> {
         self.api.apply(&workload.secret).await?;
         self.api.apply(&workload.stateful_set).await.map(drop)

@@ -5,17 +5,22 @@ pub mod renewal;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 use skeg_pki::Keys;
-use skeg_protocol::hosted::{EMPTY_VOLUME, JOIN_VARIABLE, KEYS, POD_VARIABLE, RUNTIME, SEED_VARIABLE, SETTINGS};
+use skeg_protocol::hosted::{EMPTY_VOLUME, JOIN_VARIABLE, KEYS, POD_VARIABLE, RUNTIME, SEED_VARIABLE, SETTINGS, SKEG};
 use skeg_protocol::paths::ETCD_DATA;
 use skeg_protocol::{Service, files};
 use skeg_spec::Component;
 
 use crate::{disk, etcd, eventually, probe};
+
+/// In seconds.
+const LONGEST_PAUSE: &str = "5";
 
 /// `skeg hosted run COMPONENT COMMAND...`: writes its files, waits for what it needs, and becomes it.
 pub fn run(component: &str, command: &[&str]) -> Result<()> {
@@ -30,7 +35,7 @@ pub fn run(component: &str, command: &[&str]) -> Result<()> {
     let alive = lock(component.name())?;
     files::replace(process_file(component), std::process::id().to_string(), files::PUBLIC)?;
     rustix::io::fcntl_setfd(&alive, rustix::io::FdFlags::empty())?;
-    Err(std::process::Command::new(program).args(arguments).exec()).with_context(|| format!("cannot run {program}"))
+    Err(Command::new(program).args(arguments).exec()).with_context(|| format!("cannot run {program}"))
 }
 
 /// `skeg hosted linger`: returns once this pod's API server has ended.
@@ -49,6 +54,30 @@ pub fn check(seconds: &str) -> Result<()> {
         }
         probe::check_all(&probes, probe::PATIENT).await
     })
+}
+
+/// `skeg hosted pause`: freezes the API server, whose clients wait meanwhile.
+pub fn pause() -> Result<()> {
+    // In a group of its own it outlives the caller, whatever becomes of that.
+    let mut watchdog = Command::new(SKEG);
+    watchdog.args(["hosted", "resume", LONGEST_PAUSE]).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    watchdog.spawn().context("cannot make sure that the API server is resumed")?;
+    signal(Component::ApiServer, Signal::STOP)
+}
+
+/// `skeg hosted resume SECONDS`: lets the API server go on after that long.
+pub fn resume(seconds: &str) -> Result<()> {
+    std::thread::sleep(Duration::from_secs(seconds.parse()?));
+    signal(Component::ApiServer, Signal::CONT)
+}
+
+/// Does nothing to a component that is not running.
+fn signal(component: Component, signal: Signal) -> Result<()> {
+    let is_running = File::open(format!("{RUNTIME}/{component}.lock")).is_ok_and(|lock| lock.try_lock().is_err());
+    let process = disk::peek(process_file(component)).parse().ok().and_then(Pid::from_raw).filter(|_| is_running);
+    process
+        .map_or(Ok(()), |process| kill_process(process, signal))
+        .with_context(|| format!("cannot signal {component}"))
 }
 
 /// Holds the ID of its process, and was written when that started.

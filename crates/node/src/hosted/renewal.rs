@@ -1,14 +1,14 @@
 //! Renews a pod's certificates in place. Nothing here can replace the pod, which would do the same.
 
-use std::fs::{self, File};
+use std::fs;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use skeg_protocol::hosted::{POD_VARIABLE, REPLICAS_VARIABLE, RUNTIME};
+use rustix::process::Signal;
+use skeg_protocol::hosted::{POD_VARIABLE, REPLICAS_VARIABLE};
 use skeg_protocol::{Service, files};
 use skeg_spec::Component;
 
-use super::{keys, process_file, services, variable};
+use super::{keys, process_file, services, signal, variable};
 use crate::disk;
 
 /// How far through their life the first replica's certificates are renewed, in percent, and over how much more the
@@ -48,11 +48,9 @@ pub fn renew() -> Result<()> {
 fn restart_if_older(service: &Service) -> Result<()> {
     let (component, written) = (service.component, |path: String| fs::metadata(path).ok()?.modified().ok());
     let renewed = service.certificates.keys().filter_map(|stem| written(format!("{stem}.crt"))).max();
-    let is_running = File::open(format!("{RUNTIME}/{component}.lock")).is_ok_and(|lock| lock.try_lock().is_err());
-    let process = disk::peek(process_file(component)).parse().ok().and_then(Pid::from_raw);
-    if let Some(process) = process.filter(|_| is_running && written(process_file(component)) < renewed) {
+    if written(process_file(component)).is_some_and(|started| Some(started) < renewed) {
         eprintln!("restarting {component}");
-        kill_process(process, Signal::TERM).with_context(|| format!("cannot stop {component}"))?;
+        signal(component, Signal::TERM)?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use skeg_protocol::{Service, paths, ports, sha256};
 use skeg_spec::{ARCH_LABEL, Component};
 
 use super::surroundings::{ETCD_SETTINGS, RECORD};
-use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, labels};
+use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, labels, pod_name};
 
 const USER: u32 = 65532;
 
@@ -52,9 +52,6 @@ impl Tenant<'_> {
         let mut annotations = json!({FINGERPRINT: fingerprint, VERSION: build.release.kubernetes.to_string()});
         annotations["kubectl.kubernetes.io/default-container"] = running[running.len().min(2) - 1].name().into();
         build.emulates.inspect(|minor| annotations[EMULATES] = minor.to_string().into());
-        let storage = &self.hosted.storage;
-        let mut claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
-        storage.class.iter().for_each(|class| claim["storageClassName"] = class.as_str().into());
         let stateful_set = json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": self.metadata(NAME),
             "spec": {
@@ -65,7 +62,7 @@ impl Tenant<'_> {
                 // A rolling update would take down a healthy member while another is down.
                 "updateStrategy": {"type": "OnDelete"},
                 "template": {"metadata": {"labels": labels(), "annotations": annotations}, "spec": pod},
-                "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+                "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": self.claim()}],
             },
         });
         let secret = json!({
@@ -73,6 +70,23 @@ impl Tenant<'_> {
             "immutable": true, "stringData": entries,
         });
         Ok(Workload { secret, stateful_set, fingerprint })
+    }
+
+    /// The claims that the StatefulSet would make. With a `node`, their volumes are made before any pod is scheduled.
+    pub fn first_claims(&self, node: Option<&str>) -> Vec<Value> {
+        let claim = |replica| {
+            let mut metadata = self.metadata(&format!("data-{}", pod_name(replica)));
+            node.inspect(|node| metadata["annotations"] = json!({"volume.kubernetes.io/selected-node": node}));
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": self.claim()})
+        };
+        (0..self.replicas()).map(claim).collect()
+    }
+
+    fn claim(&self) -> Value {
+        let storage = &self.hosted.storage;
+        let mut claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
+        storage.class.iter().for_each(|class| claim["storageClassName"] = class.as_str().into());
+        claim
     }
 
     fn pod(&self, containers: Vec<Value>, secret: &str) -> Value {

@@ -43,8 +43,8 @@ impl Drop for Witness<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = "for namespace in $(kubectl get namespaces -l skeg.dev/cluster-id -o name); do
-                kubectl -n ${namespace#*/} logs -l app.kubernetes.io/name --all-containers --prefix --tail 15; done";
-            let tools = self.0.kubectl("get pods,pvc,events -A").output();
+                kubectl -n ${namespace#*/} logs -l app.kubernetes.io/name --all-containers --prefix --tail 8; done";
+            let tools = self.0.kubectl("get pods,pvc -A").output();
             let tools_path = format!("{}/tools/bin:/usr/bin:/bin", std::env::var("SKEG_LAB").unwrap());
             let logs = Command::new("sh").arg("-c").arg(logs).env("PATH", tools_path);
             println!("{}{}", tools.stdout, logs.env("KUBECONFIG", self.0.kubeconfig()).output().stdout);

@@ -40,7 +40,7 @@ fn three_replicas_upgrade_with_no_failed_request_and_a_pool_follows_when_it_is_t
 
 #[test]
 #[ignore = "three replicas take minutes"]
-fn three_replicas_outlive_a_lost_volume_and_go_back_to_a_backup() {
+fn three_replicas_outlive_a_lost_volume_and_a_bad_flag_and_go_back_to_a_backup() {
     lab::run(Hosts::none(), |lab| {
         let management = management(lab);
         let _witness = Witness(&management);
@@ -54,6 +54,12 @@ fn three_replicas_outlive_a_lost_volume_and_go_back_to_a_backup() {
         assert!(shop.apply().exits(0).stderr.contains("have control-plane pod 1 join etcd anew"));
         assert_eq!(status(lab, "shop")["state"], "healthy");
         assert_eq!(lab.skeg("defrag shop").ok().matches("control-plane-").count(), 3);
+
+        // A setting that kills its component goes no further than the first pod, and is taken back there.
+        let failure = shop.set("components.apiServer.flags.no-such-flag", "1").apply().exits(1).stderr;
+        assert!(failure.contains("kube-apiserver does not stay up") && failure.contains("no-such-flag"), "{failure}");
+        assert_eq!(status(lab, "shop")["state"], "healthy");
+        shop.set("components", Value::Null);
 
         shop.kubectl("delete secret word").ok();
         let restore = || lab.skeg("restore --yes --identity backup.key --from shop.age -f").arg(shop.file());

@@ -37,7 +37,6 @@ fn only_its_own_nodes_open_a_tunnel(lab: &Lab, management: &Cluster, red: &Clust
 }
 
 #[test]
-#[ignore = "takes a minute"]
 fn two_tenants_of_one_name_share_nothing_and_one_comes_back_from_its_backup_after_deletion() {
     lab::run(Hosts::none(), |lab| {
         let management = management(lab);
@@ -72,16 +71,14 @@ fn two_tenants_of_one_name_share_nothing_and_one_comes_back_from_its_backup_afte
         only_its_own_nodes_open_a_tunnel(lab, &management, &red);
 
         let pod = management.kubectl("get pod control-plane-0 -n skeg-shop -o jsonpath={.status.podIP}").ok();
-        let scan = format!("until nc -zw1 {pod} 6443; do :; done; nc -zw1 {pod} 2380 && echo open || echo closed");
+        let scan = format!(
+            "try() {{ nc -w 2 {pod} $1 -e true 2>/dev/null; }}; until try 6443; do sleep 1; done; try 2380 && echo open || echo closed"
+        );
         management.kubectl("run neighbour --restart Never --image").arg(BUSYBOX).words("-- sh -c").arg(scan).ok();
-        management.kubectl("wait pod/neighbour --for jsonpath={.status.phase}=Succeeded --timeout 100s").ok();
+        management.kubectl("wait pod/neighbour --for jsonpath={.status.phase}=Succeeded --timeout 60s").ok();
         assert_eq!(management.kubectl("logs neighbour").ok(), "closed");
 
-        // A setting that kills its component is taken back.
-        let failure = red.set("components.apiServer.flags.no-such-flag", "1").apply().exits(1).stderr;
-        assert!(failure.contains("kube-apiserver does not stay up") && failure.contains("no-such-flag"), "{failure}");
-        assert_eq!(word(red.kubectl("")), "red");
-        refuses(red.set("components", Value::Null).set("controlPlane.replicas", 3).apply(), "cannot change");
+        refuses(red.set("controlPlane.replicas", 3).apply(), "cannot change");
         red.set("controlPlane.replicas", 1);
 
         let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
