@@ -4,6 +4,7 @@ mod addons;
 mod agent;
 mod backups;
 mod bundles;
+mod capi;
 mod certificates;
 mod cli;
 mod doctor;
