@@ -11,8 +11,11 @@ use skeg_state::encryption::Identity;
 
 use crate::git::Checkout;
 use crate::layout::{Paths, Profile, Settings, yaml};
+use crate::resource::Declaration;
 use crate::{bad_input, flux, refuse, resource, secrets};
 
+const OBJECTS: &str = "infrastructure/objects.yaml";
+const FILES: &str = "infrastructure/files.yaml";
 const COMPONENTS: &str = "flux/components.yaml";
 const SYNC: &str = "flux/sync.yaml";
 const LOGIN: &str = "flux/git-login.yaml";
@@ -66,17 +69,14 @@ pub struct Committed {
     pub kustomizations: Vec<Vec<Value>>,
 }
 
-/// The cluster in whichever of its files `read` finds.
 fn find(name: &str, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Option<Cluster>> {
     if !is_dns_label(name) {
         refuse!("{name:?} cannot be the name of a cluster");
     }
-    for path in Paths(name).files() {
-        if let Some(text) = read(&path)? {
-            return serde_saphyr::from_str(&text).with_context(|| format!("cannot read {path} in the repository"));
-        }
-    }
-    Ok(None)
+    let path = Paths(name).file();
+    let parse =
+        |text: String| serde_saphyr::from_str(&text).with_context(|| format!("cannot read {path} in the repository"));
+    read(&path)?.map(parse).transpose()
 }
 
 fn stored(checkout: &Checkout, name: &str) -> Result<Option<Cluster>> {
@@ -110,7 +110,7 @@ impl<'a> Fleet<'a> {
         bootstrap: &Bootstrap,
         confirm: &dyn Fn(&str) -> Result<()>,
     ) -> Result<Committed> {
-        let clusters = clusters.iter().map(resource::portable).collect::<Result<Vec<_>>>()?;
+        let declared = clusters.iter().map(resource::declare).collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = clusters.iter().map(|cluster| cluster.metadata.name.as_str()).collect();
         let is_new = put == Put::Add && !bootstrap.no_bootstrap;
         let manifests = bootstrap.flux_manifests.as_deref();
@@ -120,48 +120,49 @@ impl<'a> Fleet<'a> {
             components: (is_new || manifests.is_some()).then(|| flux::components(manifests)).transpose()?,
         };
         let (identity, url) = (self.identity.as_ref(), self.url);
-        let put_one = |checkout: &Checkout, settings: &Settings, cluster: &Cluster| {
-            let paths = Paths(&cluster.metadata.name);
-            let old = stored(checkout, paths.0)?;
-            judge(put, old.as_ref(), cluster, confirm)?;
-            if old.is_none() {
-                found(checkout, paths, settings)?;
-            }
-            let ([file, resource], objects) = (paths.files(), yaml(&resource::objects(cluster))?);
-            if cluster.spec.provider.cloud().is_some() {
-                checkout.write(&file, &yaml(&[json!(cluster)])?)?;
-                checkout.write(&paths.at("infrastructure/crossplane.yaml"), &objects)?;
-            } else {
-                checkout.write(&resource, &objects)?;
-            }
-            if bootstrap.no_bootstrap {
-                [COMPONENTS, SYNC, LOGIN].into_iter().try_for_each(|path| checkout.remove(&paths.at(path)))?;
-            } else if put == Put::Update || old.is_none() {
-                given.write(checkout, paths, settings, url, identity)?;
-            }
-            enter(checkout, cluster)
-        };
+        let put_one =
+            |checkout: &Checkout, settings: &Settings, Declaration { cluster, objects, files }: &Declaration| {
+                let paths = Paths(&cluster.metadata.name);
+                let old = stored(checkout, paths.0)?;
+                judge(put, old.as_ref(), cluster, confirm)?;
+                if old.is_none() {
+                    found(checkout, paths, settings)?;
+                }
+                checkout.write(&paths.file(), &yaml(&[json!(cluster)])?)?;
+                checkout.write(&paths.at(OBJECTS), &yaml(objects)?)?;
+                match files {
+                    Some(_) if put == Put::Add && old.is_some() => {}
+                    Some(files) => secrets::write(checkout, &paths.at(FILES), files, &settings.recipients, identity)?,
+                    None => checkout.remove(&paths.at(FILES))?,
+                }
+                if bootstrap.no_bootstrap {
+                    [COMPONENTS, SYNC, LOGIN].into_iter().try_for_each(|path| checkout.remove(&paths.at(path)))?;
+                } else if put == Put::Update || old.is_none() {
+                    given.write(checkout, paths, settings, url, identity)?;
+                }
+                enter(checkout, cluster)
+            };
         let message = format!("{} {}", if put == Put::Add { "Add" } else { "Update" }, names.join(", "));
         let (kustomizations, commit) = self.checkout.change(&message, self.tell, |checkout| {
             let settings = Settings::settle(checkout, recipients)?;
-            clusters.iter().map(|cluster| put_one(checkout, &settings, cluster)).collect()
+            declared.iter().map(|one| put_one(checkout, &settings, one)).collect()
         })?;
-        Ok(Committed { commit, clusters, kustomizations })
+        Ok(Committed { commit, clusters: declared.into_iter().map(|one| one.cluster).collect(), kustomizations })
     }
 
     /// A cluster that was removed earlier counts as removed.
     pub fn remove(&mut self, name: &str, confirm: &dyn Fn(&str) -> Result<()>) -> Result<Committed> {
         let checkout = &self.checkout;
-        let present = stored(checkout, name)?;
-        let Some(cluster) = present.clone().or(find(name, |path| checkout.read_deleted(path))?) else {
-            refuse!("the repository has no cluster named `{name}`");
+        let Some(cluster) = stored(checkout, name)? else {
+            let Some(cluster) = find(name, |path| checkout.read_deleted(path))? else {
+                refuse!("the repository has no cluster named `{name}`");
+            };
+            return Ok(Committed { commit: None, clusters: vec![cluster], kustomizations: Vec::new() });
         };
-        if present.is_some() {
-            confirm(&match cluster.spec.provider.cloud() {
-                Some(_) => format!("this deletes `{name}` with all its machines and data"),
-                None => format!("this removes `{name}`, and deletes its machines if its deletion policy says so"),
-            })?;
-        }
+        confirm(&match cluster.spec.provider.cloud() {
+            Some(_) => format!("this deletes `{name}` with all its machines and data"),
+            None => format!("this removes `{name}`, and deletes its machines if its deletion policy says so"),
+        })?;
         let ((), commit) = self.checkout.change(&format!("Remove {name}"), self.tell, |checkout| {
             Settings::settle(checkout, &[])?;
             checkout.remove(&Paths(name).entry()).and_then(|()| checkout.remove(&Paths(name).home()))

@@ -105,7 +105,8 @@ impl Checkout {
             std::thread::sleep(Duration::from_millis(20 + chance * u64::from(attempt) / 4));
             let base = self.base.clone();
             self.refresh()?;
-            if self.base == base {
+            let is_still_pushing = base.is_some() && refusal.to_string().contains("cannot lock ref");
+            if self.base == base && !is_still_pushing {
                 return Err(refusal);
             }
             tell("another push came first; trying again on top of it");

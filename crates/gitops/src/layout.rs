@@ -54,9 +54,9 @@ impl Paths<'_> {
         self.at(&profile.name())
     }
 
-    /// The file of a managed cluster, which is not applied, and the resource of any other, which is.
-    pub fn files(self) -> [String; 2] {
-        ["cluster.yaml", "infrastructure/cluster.yaml"].map(|path| self.at(path))
+    /// The file that the objects were made from. It is not applied.
+    pub fn file(self) -> String {
+        self.at("cluster.yaml")
     }
 }
 
