@@ -12,6 +12,7 @@ mod resource;
 mod serve;
 
 pub use install::{Installation, install};
+pub use moving::declare::{Declaration, declare};
 pub use moving::{Management, Move, forget_move};
 pub use references::crd;
 pub use resource::{Key, Summary, history, list, status};

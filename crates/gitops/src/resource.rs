@@ -1,22 +1,12 @@
 //! A cluster file as the repository holds it.
 
-use std::fs::File;
-use std::io::Read;
-
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+use skeg_controller::Key;
 use skeg_render::managed::Managed;
-use skeg_spec::{Cluster, Spec};
+use skeg_spec::Cluster;
 
-use crate::{bad_input, flux, refuse};
-
-/// Of a Secret's values.
-const MOST_BYTES: usize = 900 << 10;
-/// Folders, programs, and files that name others or hold more than this cluster needs.
-const STAYS_HERE: [&str; 7] =
-    ["bundle", "configFile", "hostPath", "kubeconfig", "kustomize", "nodeBinaries", "template"];
+use crate::{flux, refuse};
 
 /// What is committed for a cluster.
 pub struct Declaration {
@@ -34,74 +24,14 @@ pub fn declare(given: &Cluster) -> Result<Declaration> {
         (crossplane.kubeconfig, crossplane.context) = (None, None);
         return Ok(Declaration { objects: objects(&cluster), cluster, files: None });
     }
-    if cluster.spec.provider.ssh.is_none() && !cluster.spec.is_hosted() {
-        refuse!("no management cluster makes `{name}`, whose provider is `{}`", cluster.spec.provider.name());
-    }
     if holds_secret(&json!(cluster.spec.addons)) {
         refuse!("an add-on of `{name}` holds a Secret; commit that with `skeg fleet secret`");
     }
-    let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
-    let (mut resource, mut plain) = (json!(cluster), json!(cluster.spec));
-    let mut files = Files { secret: format!("{name}-files"), data: Map::new(), room: MOST_BYTES };
-    let referring = files.refer(generator.into_root_schema_for::<Spec>().as_value(), &mut plain, &mut resource["spec"]);
-    referring.with_context(|| format!("cannot commit `{name}`")).map_err(bad_input)?;
-    cluster.spec = serde_json::from_value(plain)?;
-    let metadata = json!({"name": files.secret, "namespace": flux::namespace(given)});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": files.data});
-    Ok(Declaration { cluster, objects: vec![resource], files: (!files.data.is_empty()).then_some(secret) })
-}
-
-struct Files {
-    secret: String,
-    data: Map<String, Value>,
-    room: usize,
-}
-
-impl Files {
-    /// Reads each file that is named. `plain` gets its key in the Secret, and `resource` a `…SecretRef`.
-    fn refer(&mut self, schema: &Value, plain: &mut Value, resource: &mut Value) -> Result<()> {
-        match (plain, resource) {
-            (Value::Array(plain), Value::Array(resource)) => {
-                plain.iter_mut().zip(resource).try_for_each(|(plain, item)| self.refer(&schema["items"], plain, item))
-            }
-            (Value::Object(plain), Value::Object(resource)) => plain.iter_mut().try_for_each(|(name, value)| {
-                let field = &schema["properties"][name];
-                if field["format"] != "path" {
-                    return self.refer(field, value, &mut resource[name]);
-                }
-                anyhow::ensure!(!STAYS_HERE.contains(&name.as_str()), "a Cluster resource in Git takes no `{name}`");
-                resource.remove(name);
-                resource.insert(format!("{name}SecretRef"), self.take(name, value)?);
-                Ok(())
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    fn take(&mut self, field: &str, paths: &mut Value) -> Result<Value> {
-        match paths {
-            Value::Array(paths) => paths.iter_mut().map(|path| self.take(field, path)).collect(),
-            Value::Object(paths) => {
-                paths.iter_mut().map(|(name, path)| Ok((name.clone(), self.take(field, path)?))).collect()
-            }
-            path => {
-                let (file, mut content) = (path.as_str().unwrap_or_default(), Vec::new());
-                let read = File::open(file).and_then(|file| file.take(self.room as u64 + 1).read_to_end(&mut content));
-                read.with_context(|| format!("cannot read {file}"))?;
-                let content_length = content.len();
-                let content = json!(BASE64_STANDARD.encode(content));
-                let known = self.data.iter().find(|(_, other)| **other == content).map(|(key, _)| key.clone());
-                if known.is_none() {
-                    let room = self.room.checked_sub(content_length);
-                    self.room = room.with_context(|| format!("with {file}, its files do not fit into a Secret"))?;
-                }
-                let key = known.unwrap_or_else(|| format!("{field}-{}", self.data.len() + 1));
-                self.data.insert(key.clone(), content);
-                *path = json!(key);
-                Ok(json!({"name": self.secret, "key": key}))
-            }
-        }
-    }
+    let key = Key { namespace: flux::namespace(given).into(), name: name.clone() };
+    let declared = skeg_controller::declare(&key, given).with_context(|| format!("cannot commit `{name}`"))?;
+    cluster.spec = serde_json::from_value(declared.as_file)?;
+    let has_files = declared.secret["data"].as_object().is_some_and(|files| !files.is_empty());
+    Ok(Declaration { cluster, objects: vec![declared.resource], files: has_files.then_some(declared.secret) })
 }
 
 fn holds_secret(value: &Value) -> bool {

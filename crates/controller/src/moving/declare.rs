@@ -23,6 +23,8 @@ pub const MADE_BY_MOVE: &str = "skeg.dev/moved";
 pub struct Declaration {
     pub secret: Value,
     pub resource: Value,
+    /// Its `spec` as a file has it, with a key of the Secret in place of each path.
+    pub as_file: Value,
 }
 
 pub fn secret_name(key: &Key) -> String {
@@ -54,20 +56,35 @@ pub fn declare(key: &Key, cluster: &Cluster) -> Result<Declaration> {
     })?;
     let mut as_file = spec.clone();
     to_paths(&mut as_file, &mut |reference, _| Ok(reference["key"].clone()))?;
-    admit(key, as_file, Some(cluster))?;
-    if let Some(ssh) = &cluster.spec.provider.ssh {
-        let lacks = |host: &skeg_spec::Host| {
-            ssh.known_hosts_file.is_none() || (ssh.identity_file.is_none() && host.identity_file.is_none())
-        };
-        if cluster.spec.pools().flat_map(|pool| pool.hosts).any(lacks) {
-            refuse!("the controller has no agent or ~/.ssh: name an `identityFile` and a `knownHostsFile`, and apply");
-        }
+    admit(key, as_file.clone(), Some(cluster))?;
+    let lacks_key = |host: &skeg_spec::Host| host.identity_file.is_none();
+    if cluster.spec.provider.ssh.as_ref().is_some_and(|ssh| ssh.identity_file.is_none())
+        && hosts(cluster).any(lacks_key)
+    {
+        refuse!("the controller has no agent or ~/.ssh: name an `identityFile`");
     }
-    let mut secret = secret(&key.namespace, &secret_name(key), &entries);
-    secret["metadata"]["annotations"] = json!({MADE_BY_MOVE: "true"});
+    let secret = secret(&key.namespace, &secret_name(key), &entries);
     let annotations: BTreeMap<_, _> =
         cluster.metadata.annotations.iter().filter(|(it, _)| it.starts_with(PREFIX)).collect();
     let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": cluster.metadata.labels, "annotations": annotations});
     let resource = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec});
-    Ok(Declaration { secret, resource })
+    Ok(Declaration { secret, resource, as_file })
+}
+
+/// For a cluster that runs already, whose hosts must not be met as strangers.
+pub fn declare_moved(key: &Key, cluster: &Cluster) -> Result<Declaration> {
+    let lacks = |ssh: &skeg_spec::Ssh| {
+        hosts(cluster)
+            .any(|host| ssh.known_hosts_file.is_none() || (ssh.identity_file.is_none() && host.identity_file.is_none()))
+    };
+    if cluster.spec.provider.ssh.as_ref().is_some_and(lacks) {
+        refuse!("the controller has no agent or ~/.ssh: name an `identityFile` and a `knownHostsFile`, and apply");
+    }
+    let mut declaration = declare(key, cluster)?;
+    declaration.secret["metadata"]["annotations"] = json!({MADE_BY_MOVE: "true"});
+    Ok(declaration)
+}
+
+fn hosts(cluster: &Cluster) -> impl Iterator<Item = &skeg_spec::Host> {
+    cluster.spec.pools().flat_map(|pool| pool.hosts)
 }

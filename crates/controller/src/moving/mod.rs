@@ -4,7 +4,7 @@
 //! Then the source wraps its own, and only then does the target unwrap. So a kill leaves one owner or none, never two,
 //! and the same command finds its place again by looking at both.
 
-mod declare;
+pub mod declare;
 mod side;
 
 use std::time::Duration;

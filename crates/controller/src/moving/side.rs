@@ -10,7 +10,7 @@ use skeg_kube::Api;
 use skeg_spec::Cluster;
 use skeg_state::{Holder, Lock, Store};
 
-use super::declare::{Declaration, MADE_BY_MOVE, declare, secret_name};
+use super::declare::{Declaration, MADE_BY_MOVE, declare_moved, secret_name};
 use super::judge;
 use crate::admission::last_applied;
 use crate::files::{self, Files, copy_path};
@@ -140,7 +140,7 @@ impl<'a> Side<'a> {
                 (hosted.kubeconfig, hosted.context) = (None, None);
             }
         }
-        let declaration = declare(key, &cluster)?;
+        let declaration = declare_moved(key, &cluster)?;
         if api.get::<Value>(&secret_path(key)).await?.is_some_and(|secret| !is_made_by_move(&secret)) {
             refuse!("{} has a Secret `{}` already", self.place.name, secret_name(key));
         }
@@ -159,7 +159,7 @@ impl<'a> Side<'a> {
         declaration: Option<Declaration>,
         timeout: Duration,
     ) -> Result<()> {
-        let Some((Remote { api, key, .. }, Declaration { secret, mut resource })) =
+        let Some((Remote { api, key, .. }, Declaration { secret, mut resource, .. })) =
             self.remote.as_ref().zip(declaration)
         else {
             return judge(&self.engine.plan_with(document, &self.settle_files(cargo)?).await?);

@@ -149,7 +149,8 @@ impl Engine {
 
     /// Fails if the state's cluster of this name is anything but one that a repository declares.
     pub async fn refuse_second_owner(&self, name: &str) -> Result<()> {
-        if self.store.read(name).await?.is_some_and(|document| !is_in_git(&document)) {
+        if let Some(document) = self.store.read(name).await?.filter(|document| !is_in_git(document)) {
+            crate::fleet::refuse_moving(&document)?;
             refuse!("`{name}` is in skeg's own state, and through Git it would get a second owner");
         }
         Ok(())

@@ -50,7 +50,7 @@ fn flux_builds_the_repository_and_only_the_right_keys_open_its_secrets() {
         fails(add("-f shop.yaml"), 2, "--flux-url");
         fails(add("-f shop.yaml --flux-url git@git.test:fleet.git"), 2, "--git-secret");
         fails(add("-f shop.yaml --flux-url").arg(format!("https://{MARK}@git.test/fleet")), 2, "holds a login");
-        fails(add("-f local.yaml"), 2, "whose provider is `local`");
+        fails(add("-f local.yaml"), 2, "the `local` provider would work in");
         assert_eq!(repository.commits(), 0);
 
         let shop = "-f shop.yaml --flux-url git@git.test:fleet.git --git-secret login.yaml";
