@@ -101,7 +101,7 @@ fn bad_arguments_exit_with_2_and_say_what_is_wrong() {
         "list --state s3://bucket",
     ]));
     assert!(home.skeg("list").env("SKEG_SOURCE", "usptream").exits(2).stderr.contains("`usptream`"));
-    for words in ["", "aply", "apply", "list -o yaml", "list --timeout soon", "init --provider cloud", "logs a -c b"] {
+    for words in ["", "aply", "apply", "list -o toml", "list --timeout soon", "init --provider cloud", "logs a -c b"] {
         assert_eq!(home.skeg(words).exits(2).stdout, "");
     }
 }
