@@ -125,7 +125,7 @@ impl Engine {
                 None => refuse!("the cluster is not in skeg's state; name a --registry that its nodes can pull from"),
             },
         };
-        // The pod's cache is filled as if from the source itself.
+        // They are for that file's nodes, and need not be here.
         settings.spec.artifacts.images.clear();
         let mut record = Record::new(&settings)?;
         self.intend(&mut record, &settings).await?;

@@ -8,6 +8,7 @@ mod capi;
 mod certificates;
 mod cli;
 mod doctor;
+mod fleet;
 mod gitops;
 mod hosted;
 mod hosts;

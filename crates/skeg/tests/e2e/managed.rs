@@ -1,6 +1,6 @@
 //! EKS, AKS and GKE on a real API server, directly and through Git, and clusters that are only registered.
 
-mod cloud;
+pub mod cloud;
 
 use serde_json::{Value, json};
 
