@@ -3,15 +3,14 @@
 //! Each value is sealed with one random key and bound to its path. That key is encrypted to every recipient, and a
 //! sealed checksum covers all values in their order.
 
-mod gcm;
 mod tree;
 
 use std::io::{Read, Write};
 
+use aes_gcm::aead::{Aead, KeyInit, Payload};
 use age::armor::{ArmoredReader, ArmoredWriter, Format};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::digest::{self, SHA256, SHA512};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
@@ -23,6 +22,10 @@ use tree::Tree;
 /// The fields of a Secret that are sealed. Flux must be able to read the others.
 pub const SEALED_FIELDS: &str = "^(data|stringData)$";
 const OPENING: &str = "ENC[AES256_GCM,";
+const TAG_LENGTH: usize = 16;
+
+/// `sops` has nonces of 32 bytes, which ring does not take.
+type Cipher = aes_gcm::AesGcm<aes_gcm::aes::Aes256, aes_gcm::aead::consts::U32>;
 
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
@@ -42,11 +45,11 @@ fn spelling(value: &Value) -> String {
 }
 
 fn seal(key: &[u8; 32], path: &str, text: &str) -> Result<String> {
-    let (nonce, mut data) = (random::<12>()?, text.as_bytes().to_vec());
-    let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("the key has the right length"));
-    let tag = key.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), Aad::from(path), &mut data);
-    let tag = tag.map_err(|_| anyhow!("a value is too long to encrypt"))?;
-    let [data, iv, tag] = [&data[..], &nonce[..], tag.as_ref()].map(|bytes| BASE64_STANDARD.encode(bytes));
+    let (nonce, payload) = (random::<32>()?, Payload { msg: text.as_bytes(), aad: path.as_bytes() });
+    let sealed = Cipher::new(&(*key).into()).encrypt(&nonce.into(), payload);
+    let sealed = sealed.map_err(|_| anyhow!("a value is too long to encrypt"))?;
+    let (data, tag) = sealed.split_at(sealed.len() - TAG_LENGTH);
+    let [data, iv, tag] = [data, &nonce[..], tag].map(|bytes| BASE64_STANDARD.encode(bytes));
     Ok(format!("{OPENING}data:{data},iv:{iv},tag:{tag},type:str]"))
 }
 
@@ -55,8 +58,9 @@ fn unseal(key: &[u8; 32], path: &str, sealed: &str) -> Result<Option<Value>> {
     let field = |name: &str| sealed.trim_end_matches(']').split(',').find_map(|part| part.strip_prefix(name));
     let bytes = |name: &str| BASE64_STANDARD.decode(field(name)?).ok();
     let opening = || {
-        let plain = gcm::open(key, &bytes("iv:")?, path.as_bytes(), &bytes("data:")?, bytes("tag:")?.try_into().ok()?);
-        let text = String::from_utf8(plain?).ok()?;
+        let nonce: [u8; 32] = bytes("iv:")?.try_into().ok()?;
+        let payload = Payload { msg: &[bytes("data:")?, bytes("tag:")?].concat(), aad: path.as_bytes() };
+        let text = String::from_utf8(Cipher::new(&(*key).into()).decrypt(&nonce.into(), payload).ok()?).ok()?;
         match field("type:")? {
             "comment" => Some(None),
             "bool" | "int" | "float" => serde_json::from_str(&text.to_lowercase()).ok().map(Some),

@@ -70,7 +70,7 @@ fn enter(hosts: Hosts) {
     let mut outcome = attempt(&test, &hosts);
     if let (Err(cause), Some(_)) = (&outcome, env::var_os("LAB_RETRY")) {
         // The test runner hides what the printing macros write.
-        writeln!(std::io::stderr(), "\nRETRYING {test}, which failed:\n{cause}").unwrap();
+        std::io::stderr().write_all(format!("\nRETRYING {test}, which failed:\n{cause}\n").as_bytes()).unwrap();
         outcome = attempt(&test, &hosts);
     }
     assert!(outcome.is_ok(), "the test failed in its lab");
