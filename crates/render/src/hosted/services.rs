@@ -58,8 +58,12 @@ pub(crate) fn adapt(service: &mut Builder, component: Component) {
         Component::Etcd => etcd(service),
         Component::ApiServer => api_server(service),
         Component::ControllerManager => service.flag("flex-volume-plugin-dir", format!("{RUNTIME}/volume-plugins")),
-        _ => {}
+        Component::Scheduler => {}
+        _ => return,
     }
+    // Many idle control planes share a node, so memory counts for more here than the collector's time.
+    service.env.insert("GOGC".into(), "50".into());
+    service.env.insert("GODEBUG".into(), "disablethp=1".into());
 }
 
 fn etcd(service: &mut Builder) {
@@ -80,8 +84,14 @@ fn api_server(service: &mut Builder) {
     service.flag("endpoint-reconciler-type", "none");
     // A webhook is then called at its pod's address, which tells the tunnel which node to ask.
     service.flag("enable-aggregator-routing", true);
-    // Time for the management cluster's Service to drop the pod. A lone one has nobody to make way for.
-    service.flag("shutdown-delay-duration", if spec.hosted_replicas() > 1 { "5s" } else { "0s" });
+    if spec.hosted_replicas() > 1 {
+        // Time for the management cluster's Service to drop the pod.
+        service.flag("shutdown-delay-duration", "5s");
+    } else {
+        // A lone one has nobody to make way for, and must not wait a minute for a connection that lingers.
+        service.flag("shutdown-delay-duration", "0s");
+        service.flag("shutdown-send-retry-after", true);
+    }
     let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": EGRESS_SOCKET}}});
     let egress = json!({
         "apiVersion": "apiserver.k8s.io/v1beta1",

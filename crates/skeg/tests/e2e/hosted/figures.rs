@@ -5,7 +5,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use super::{Witness, management, status, tenant, word};
-use crate::lab::{self, Cluster, Hosts};
+use crate::lab::{self, Cluster, Command, Hosts, eventually};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |number| number.parse().unwrap())
@@ -19,11 +19,17 @@ fn time_to_an_api_and_to_two_workers() {
         let management = management(lab);
         let measure = |name: &str, workers| {
             let (cluster, began) = (tenant(lab, &management, name, workers), Instant::now());
-            cluster.apply().words("--timings").ok();
+            let mut applying = cluster.apply().words("--timings").spawn();
+            assert!(applying.until(|line| line.contains("cluster: apply access rules")));
+            let listed = lab.skeg("list").quiet().ok();
+            let endpoint = listed.lines().find(|line| line.starts_with(name)).unwrap().rsplit(' ').next().unwrap();
+            eventually("the API", || Command::new("curl").arg("-fsk").arg(format!("{endpoint}/readyz")).succeeds());
+            println!("figure: {name}, API ready, {:.1} s", began.elapsed().as_secs_f64());
+            assert_eq!(applying.wait().code, Some(0));
             if workers > 0 {
                 cluster.usable(workers);
             }
-            println!("figure: {name}, {workers} workers, {:.1} s", began.elapsed().as_secs_f64());
+            println!("figure: {name}, usable with {workers} workers, {:.1} s", began.elapsed().as_secs_f64());
             lab.skeg("delete --yes").arg(name).quiet().ok();
         };
         measure("with-image-import", 0);

@@ -144,6 +144,12 @@ fn hosts_join_through_a_load_balancer_a_control_plane_whose_image_came_from_a_re
         eventually("the Deployment to run", || kubectl("exec deployment/app -- true").succeeds());
         assert!(!lab.host(2).sh("ip address").ok().contains("10.244.255.255"));
 
+        let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
+        own_state(lab.skeg("backup shop --to shop.age --recipient").arg(recipient)).ok();
+        kubectl("delete deployment app").ok();
+        own_state(lab.skeg("restore --yes --identity backup.key --from shop.age -f").arg(shop.file())).ok();
+        eventually("the restored Deployment to run", || kubectl("exec deployment/app -- true").succeeds());
+
         let elsewhere = lab.local_cluster("elsewhere", 1, 0);
         elsewhere.apply().quiet().ok();
         shop.set("controlPlane.hosted.kubeconfig", elsewhere.kubeconfig().to_str().unwrap());
