@@ -92,7 +92,8 @@ fn hosted_role() -> [Value; 2] {
     let keep = "get create patch delete";
     let rules = [
         rule("", "namespaces", "get create delete"),
-        rule("", "nodes events persistentvolumeclaims secrets", "list"),
+        rule("", "nodes events secrets", "list"),
+        rule("", "persistentvolumeclaims", "list create"),
         rule("", "pods", "get list watch delete"),
         rule("", "pods/log", "get"),
         rule("", "services configmaps secrets", keep),

@@ -47,10 +47,10 @@ pub fn supervise() -> Result<()> {
     run(supervisor::supervise())
 }
 
-/// `skeg node await COMPONENT`: returns once what the service needs answers, or has had its time.
+/// `skeg node await COMPONENT`: prepares its start, and returns once what it needs answers or has had its time.
 pub fn await_needs(component: &str) -> Result<()> {
     let installed = service::store::require(component.parse().map_err(anyhow::Error::msg)?)?;
-    run(probe::await_needs(&installed.service.needs))
+    run(service::prepare::before_start(&installed.service))
 }
 
 /// `skeg node renew`, which the agent runs: renews the certificates that are due.

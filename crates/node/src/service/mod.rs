@@ -3,6 +3,7 @@
 mod health;
 pub mod install;
 pub mod kept;
+pub mod prepare;
 pub mod store;
 
 use std::sync::Arc;

@@ -11,10 +11,10 @@ use tokio::sync::watch;
 use super::children::{Child, Children};
 use super::control::Order;
 use super::log;
+use crate::disk;
 use crate::layout::{self, SEARCH_PATH};
 use crate::manager::{Environment, Status};
-use crate::service::store;
-use crate::{disk, probe};
+use crate::service::{prepare, store};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -121,7 +121,7 @@ impl Task {
 
     async fn launch(&self) -> Result<Child> {
         let service = store::require(self.component)?.service;
-        if let Err(error) = probe::await_needs(&service.needs).await {
+        if let Err(error) = prepare::before_start(&service).await {
             log::note(self.component, &format!("{error:#}"));
         }
         let first_start: Environment = disk::read_json(layout::first_start(self.component))?.unwrap_or_default();

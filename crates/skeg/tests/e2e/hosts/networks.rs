@@ -10,7 +10,7 @@ use skeg_protocol::ProgramName;
 use skeg_spec::{Arch, DEFAULT_VERSION, Source};
 
 use super::{assert_downloads, assert_says, deploy, web_pod, web_service};
-use crate::lab::{self, Cluster, Command, Hosts, Lab, Running};
+use crate::lab::{self, Cluster, Command, Hosts, Lab, Running, eventually};
 
 /// Both ways, between pods and through a Service, in each of the cluster's families.
 fn assert_traffic_flows(cluster: &Cluster, nodes: [&str; 2], families: usize) {
@@ -76,6 +76,23 @@ fn hosts_with_only_ipv6_share_an_ipv6_virtual_ip() {
         assert_says(&cluster.apply().exits(0), &["https://[fd77::100]:6443"]);
         assert_traffic_flows(&cluster, ["host1", "host2"], 1);
         assert_eq!(pod_mtu(&cluster), "1500");
+    });
+}
+
+#[test]
+fn an_endpoint_that_came_back_while_kube_proxy_was_down_gets_its_traffic() {
+    lab::run(Hosts::count(1), |lab| {
+        lab.ssh_cluster("prod", &[1], &[]).apply().ok();
+        let host = lab.host(1);
+        // As kube-proxy leaves the chains of a Service that has just lost its endpoint.
+        let lose = "nft list table ip kube-proxy | sed -n 's|^\\s*chain \\(.*-default/kubernetes/.*\\) {|\\1|p' |
+            while read -r chain; do nft flush chain ip kube-proxy $chain; done";
+        let has_rule = || host.sh("nft list table ip kube-proxy").prints("dnat to 10.77.0.11:6444");
+        eventually("the rule", has_rule);
+        host.sh(&format!("systemctl stop kube-proxy; {lose}")).ok();
+        assert!(!has_rule());
+        host.sh("systemctl start kube-proxy").ok();
+        eventually("the rule to come back", has_rule);
     });
 }
 
