@@ -64,6 +64,7 @@ pub async fn serve() -> Result<()> {
         .on(move |session: Session, Reboot, _| async move { session.reboot.prepare(manager).await })
         .on(move |_, Reset { cluster_id }, _| async move { reset::reset(&cluster_id, manager).await });
     skeg_protocol::widen_pipe(std::io::stdin());
+    skeg_protocol::widen_pipe(std::io::stdout());
     let serving = router.serve(unbuffered(std::io::stdin())?, unbuffered(std::io::stdout())?);
     let outcome = session.reboot.around(serving, manager).await;
     session.lock.release();

@@ -1,6 +1,7 @@
 //! A running `ssh`, until skeg answers at its other end.
 
 use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +16,10 @@ use super::host_keys;
 
 /// Marks the scripts' reports among whatever a login prints.
 const MARK: &str = "skeg-bootstrap: ";
+const BUFFER: usize = 256 << 10;
+/// Once a user's pipes have 64 MiB, Linux gives them only tiny ones.
+const WIDE_SESSIONS: usize = 16;
+static SPAWNED: AtomicUsize = AtomicUsize::new(0);
 const LONGEST_LINE: u64 = 64 << 10;
 const STDERR_KEPT: usize = 16 << 10;
 const LINES_SHOWN: usize = 4;
@@ -42,8 +47,11 @@ impl Session {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().context("cannot run `ssh`")?;
         let input = child.stdin.take().expect("it is piped");
-        skeg_protocol::widen_pipe(&input);
-        let output = BufReader::new(child.stdout.take().expect("it is piped"));
+        let output = BufReader::with_capacity(BUFFER, child.stdout.take().expect("it is piped"));
+        if SPAWNED.fetch_add(1, Ordering::Relaxed) < WIDE_SESSIONS {
+            skeg_protocol::widen_pipe(&input);
+            skeg_protocol::widen_pipe(output.get_ref());
+        }
         let complaints = Complaints::collect(child.stderr.take().expect("it is piped"));
         Ok(Self { child, input, output, complaints })
     }
@@ -69,7 +77,7 @@ impl Session {
     }
 
     pub async fn send(&mut self, what: &str, content: impl AsyncRead + Unpin) -> Result<()> {
-        let mut content = BufReader::with_capacity(256 << 10, content);
+        let mut content = BufReader::with_capacity(BUFFER, content);
         match timeout(UPLOAD_DEADLINE, tokio::io::copy_buf(&mut content, &mut self.input)).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(error)) => Err(self.complaints.explain(&error.to_string()).await),

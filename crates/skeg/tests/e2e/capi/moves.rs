@@ -81,7 +81,7 @@ fn a_move_loses_nothing_whatever_stops_it() {
 }
 
 #[test]
-#[ignore = "kills a move at each of its objects, which takes a minute"]
+#[ignore = "kills a move at each of its objects, which takes minutes"]
 fn a_move_killed_at_any_object_ends_the_same() {
     lab::run(Hosts::none(), |lab| {
         releases::publish_all(lab);
