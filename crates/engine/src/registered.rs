@@ -54,15 +54,7 @@ fn extract(name: &str, file: &Path, context: Option<&str>) -> Result<Value> {
             }
         }
     }
-    let name = format!("skeg-{name}");
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "current-context": name,
-    }))
+    Ok(skeg_pki::kubeconfig(&format!("skeg-{name}"), cluster, user))
 }
 
 fn node_status(node: &Value) -> NodeStatus {

@@ -20,7 +20,8 @@ pub fn linked_kubeconfig(name: &str, server: &str, trust: &str, certificate: &st
     kubeconfig(name, cluster, json!({"client-certificate": certificate, "client-key": key}))
 }
 
-fn kubeconfig(name: &str, cluster: Value, user: Value) -> Value {
+/// One context, with its cluster and its user, all of one name.
+pub fn kubeconfig(name: &str, cluster: Value, user: Value) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Config",

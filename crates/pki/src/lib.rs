@@ -13,7 +13,7 @@ mod user;
 pub use authority::{Authority, KeyPair, Profile, Usage, certifies};
 pub use inspect::{Certificate, certificates_in, holder, inspect};
 pub use keys::{EncryptionKey, Issuer, Keys, Secret, SigningKey, random_hex};
-pub use kubeconfig::{embedded_kubeconfig, linked_kubeconfig};
+pub use kubeconfig::{embedded_kubeconfig, kubeconfig, linked_kubeconfig};
 pub use request::SigningRequest;
 pub use rotation::{Part, Rotation, Stage};
 pub use served::served;
