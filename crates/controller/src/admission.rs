@@ -33,7 +33,10 @@ pub fn admit(key: &Key, mut spec: Value, before: Option<&Cluster>) -> Result<Clu
     let mut cluster = skeg_spec::parse(&file, name, "/".as_ref()).map_err(describe)?.remove(0);
     let spec = &cluster.spec;
     if spec.provider.ssh.is_none() && spec.provider.cloud().is_none() {
-        refuse!("the `{}` provider would work in the controller's pod; use `ssh` or a cloud", spec.provider.name());
+        refuse!(
+            "the `{}` provider would work with the controller's own pod or credentials; use `ssh`, `eks`, `aks` or `gke`",
+            spec.provider.name()
+        );
     }
     if spec.provider.cloud().is_some_and(|cloud| cloud.crossplane().kubeconfig.is_none()) {
         refuse!("the controller lends no credentials for Crossplane's objects; give `crossplane.kubeconfigSecretRef`");

@@ -14,7 +14,7 @@ use crate::run::{Opening, Run, known_machines};
 use crate::survey::Survey;
 use crate::{Event, Proposal, verify};
 
-/// Powering on, starting, mending and tidying up may each need a look of their own; each minor needs one more.
+/// Powering on, starting, mending and tidying up may each need a look of their own; minors and replacements need more.
 const SPARE_ROUNDS: usize = 8;
 
 #[derive(Debug, Serialize)]
@@ -32,7 +32,7 @@ pub struct Outcome {
 }
 
 fn is_power(step: &Step) -> bool {
-    matches!(step.action, Action::Make | Action::PowerOn)
+    matches!(step.action, Action::MakeShared | Action::Make | Action::PowerOn)
 }
 
 /// The steps of a plan that can run before the cluster is looked at again.
@@ -59,7 +59,8 @@ impl Run<'_> {
             if !proposal.has_changes() {
                 return self.finish(&survey, &proposal, rounds > 0, powered_on).await;
             }
-            allowed = allowed.max(SPARE_ROUNDS + 2 * proposal.later_minors.len());
+            allowed =
+                allowed.max(SPARE_ROUNDS + 2 * proposal.later_minors.len() + 3 * proposal.later_replacements.len());
             rounds += 1;
             ensure!(rounds <= allowed, "the cluster does not settle; still to do: {}", summary(&proposal));
             if show_plan {
@@ -116,6 +117,7 @@ impl Run<'_> {
                     .or_insert(Disturbance::Drain);
             }
         }
+        asked.extend(proposal.later_replacements.iter().map(|node| (node.as_str(), Disturbance::Destroy)));
         asked.retain(|node, worst| {
             *worst >= Disturbance::Drain && approved.get(*node).is_none_or(|agreed| agreed < worst)
         });

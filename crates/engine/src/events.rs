@@ -38,6 +38,9 @@ pub struct Proposal {
     pub version: VersionRequest,
     /// The minors that follow, each rolled through every node in the same way.
     pub later_minors: Vec<u32>,
+    /// The machines that are replaced afterwards, a few at a time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub later_replacements: Vec<String>,
     #[serde(flatten)]
     pub plan: Plan,
     /// What happens to the objects of add-ons.

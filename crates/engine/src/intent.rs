@@ -63,8 +63,14 @@ pub(crate) fn refuse_fixed_changes(old: &Spec, new: &Spec) -> Result<()> {
         (is_external(old) != is_external(new), "`controlPlane.externalEtcd`", "the cluster's data would stay behind"),
     ];
     let refused = changes.iter().filter(|(changed, ..)| *changed);
-    let refused: Vec<_> =
+    let mut refused: Vec<_> =
         refused.map(|(_, field, why)| format!("{field} cannot change in an existing cluster: {why}")).collect();
+    if let Some(traits) = old.provider.maker().map(|maker| maker.traits()).filter(|it| it.name == new.provider.name()) {
+        let [was, is] = [old, new].map(|spec| serde_json::json!(spec.provider)[traits.name].take());
+        refused.extend(traits.fixed_keys.iter().filter(|key| was[key] != is[key]).map(|key| {
+            format!("`provider.{}.{key}` cannot change in an existing cluster: its machines are there", traits.name)
+        }));
+    }
     if !refused.is_empty() {
         refuse!("{}", refused.join("\n"));
     }
@@ -90,9 +96,20 @@ fn read_inputs(spec: &Spec) -> Result<BTreeMap<PathBuf, Secret>> {
         anyhow::ensure!(path.metadata()?.len() <= LARGEST_INPUT, "it is larger than 1 MiB");
         Ok((path.clone(), std::fs::read_to_string(path)?.into()))
     };
-    extra
-        .chain(etcd)
-        .chain(spec.security.files())
-        .map(|path| read(path).with_context(|| BadInput(format!("cannot read {}", path.display()))))
+    let machines = spec.pools().flat_map(|pool| pool.machine_overrides.values().chain([pool.machine]));
+    let user_data = machines.filter_map(|machine| machine.user_data_file.as_ref());
+    let verbatim = extra.chain(etcd).chain(spec.security.files()).map(|path| (path, read(path)));
+    verbatim
+        .chain(user_data.map(|path| (path, read_user_data(path))))
+        .map(|(path, input)| input.with_context(|| BadInput(format!("cannot read {}", path.display()))))
         .collect()
+}
+
+/// cloud-init goes by the first line, and a shell stumbles over carriage returns.
+fn read_user_data(path: &PathBuf) -> Result<(PathBuf, Secret)> {
+    let text = skeg_spec::read_text(std::fs::File::open(path)?)?.replace("\r\n", "\n");
+    let text = text.trim_start();
+    anyhow::ensure!(text.len() as u64 <= LARGEST_INPUT, "it is larger than 1 MiB");
+    anyhow::ensure!(text.starts_with('#'), "user data begins with a line such as `#cloud-config` or `#!/bin/sh`");
+    Ok((path.clone(), text.into()))
 }

@@ -9,6 +9,7 @@ mod control_plane;
 mod converge;
 mod delegated;
 mod doctor;
+mod estate;
 mod etcd;
 mod etcd_storage;
 mod events;

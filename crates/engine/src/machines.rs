@@ -10,6 +10,7 @@ use skeg_artifacts::Cached;
 use skeg_protocol::calls::{Lock, Observe};
 use skeg_protocol::{Connection, Observation};
 use skeg_providers::local::LocalProvider;
+use skeg_providers::made::MadeProvider;
 use skeg_providers::ssh::SshProvider;
 use skeg_providers::{ConnectError, Machine, Power, Provider};
 use skeg_spec::Arch;
@@ -24,6 +25,8 @@ type ProgramFor = dyn Fn(&Machine) -> Option<Cached> + Send + Sync;
 
 pub(crate) struct Machines {
     pub provider: Arc<dyn Provider>,
+    /// The same provider, where it makes virtual machines.
+    pub made: Option<Arc<MadeProvider>>,
     program_for: Box<ProgramFor>,
     /// Who locks each host on connecting; `None` for a run that only looks.
     holder: Option<String>,
@@ -86,21 +89,27 @@ impl Machines {
             // Only this state folder knows these machines, so its lock is enough.
             return Ok(Arc::new(Self {
                 provider,
+                made: None,
                 program_for: Box::new(move |_| Some(skeg.clone())),
                 holder: None,
                 links,
             }));
         }
-        let (settings, binaries) = (record.spec().provider.ssh.clone(), record.spec().artifacts.node_binaries.clone());
-        let ssh = SshProvider::new(settings.unwrap_or_default(), engine.artifacts.clone(), binaries);
-        let ssh = Arc::new(ssh.with_bundle(record.bundle.clone()));
+        let hosts = |settings| {
+            let binaries = record.spec().artifacts.node_binaries.clone();
+            SshProvider::new(settings, engine.artifacts.clone(), binaries).with_bundle(record.bundle.clone())
+        };
+        if let Some(made) = engine.made_provider(record, hosts).await?.map(Arc::new) {
+            // A plan needs no more than the version of what a machine that is still to be made will get.
+            let (own, provider) = (engine.artifacts.skeg(Arch::NATIVE, None, None).await?, made.clone());
+            let program_for = move |machine: &Machine| provider.ssh.program_for(&machine.name).or(Some(own.clone()));
+            let program_for = Box::new(program_for);
+            return Ok(Arc::new(Self { provider: made.clone(), made: Some(made), program_for, holder, links }));
+        }
+        let ssh = Arc::new(hosts(record.spec().provider.ssh.clone().unwrap_or_default()));
         let provider = ssh.clone();
-        Ok(Arc::new(Self {
-            provider,
-            program_for: Box::new(move |machine| ssh.program_for(&machine.name)),
-            holder,
-            links,
-        }))
+        let program_for = Box::new(move |machine: &Machine| ssh.program_for(&machine.name));
+        Ok(Arc::new(Self { provider, made: None, program_for, holder, links }))
     }
 
     pub async fn connect(&self, machine: &Machine) -> Result<Connection> {
@@ -160,9 +169,8 @@ impl Machines {
         }
         let see = async |machine: &Machine, (key, link): (String, Result<(Link, Power), Sight>)| {
             let sight = match link {
-                Ok((link, power)) => {
-                    unless_unreachable(self.see(machine, link, power).await)?.unwrap_or_else(|sight| sight)
-                }
+                Ok((link, power)) => unless_unreachable(self.see(machine, link, power).await)?
+                    .map_or_else(|sight| sight, |seen| Sight::Up(seen.into())),
                 Err(sight) => sight,
             };
             anyhow::Ok((key, sight))
@@ -173,11 +181,11 @@ impl Machines {
             .collect())
     }
 
-    async fn see(&self, machine: &Machine, link: Link, power: Power) -> Result<Sight, ConnectError> {
+    pub async fn see(&self, machine: &Machine, link: Link, power: Power) -> Result<Seen, ConnectError> {
         self.lock(machine, &link.connection).await?;
         let observation = observe(&link.connection).await.map_err(ConnectError::Unreachable)?;
         let clock_offset = observation.facts.clock - jiff::Timestamp::now().as_millisecond();
-        Ok(Sight::Up(Arc::new(Seen { observation, power, skeg: link.skeg, clock_offset })))
+        Ok(Seen { observation, power, skeg: link.skeg, clock_offset })
     }
 }
 

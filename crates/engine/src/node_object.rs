@@ -154,6 +154,7 @@ async fn edit(api: &Api, name: &str, patch: impl Fn(&Node) -> Option<Value>) -> 
 pub(crate) async fn register(api: &Api, name: &str, wanted: &NodeObject) -> Result<()> {
     let mut node = Node::default().patch(wanted).context("an empty Node cannot be as wanted")?;
     (node["apiVersion"], node["kind"], node["metadata"]["name"]) = ("v1".into(), "Node".into(), name.into());
+    node["spec"]["providerID"] = json!(wanted.provider_id);
     // kube-proxy sleeps for a second if it finds its Node without an address.
     node["status"]["addresses"] =
         wanted.addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect();

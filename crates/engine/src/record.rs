@@ -40,6 +40,8 @@ pub(crate) struct Record {
     pub renewed: i64,
     pub site: Option<Site>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estate: Option<crate::estate::Estate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub published: Option<crate::hosted::Published>,
     pub members: Vec<Member>,
     /// Never shrinks, so that removing a control plane restarts no other.
@@ -79,6 +81,7 @@ impl Record {
             rotation: None,
             renewed: 0,
             site: None,
+            estate: None,
             published: None,
             members: Vec::new(),
             api_names: BTreeSet::new(),
@@ -132,11 +135,8 @@ impl Record {
 
     /// A local cluster always has one, so that its address outlives any one node.
     pub fn virtual_ip(&self) -> Option<IpAddr> {
-        self.spec().control_plane.virtual_ip.or(self
-            .site
-            .as_ref()
-            .filter(|_| !self.spec().is_hosted())
-            .map(Site::virtual_ip))
+        let local = self.site.as_ref().filter(|_| !self.spec().is_hosted()).map(Site::virtual_ip);
+        self.spec().control_plane.virtual_ip.or(local).or_else(|| self.estate.as_ref()?.front.virtual_ip)
     }
 
     /// The API's URL for people.
@@ -149,7 +149,9 @@ impl Record {
         };
         let virtual_ip = self.virtual_ip().map(|address| (address.to_string(), ports::API));
         let published = self.published_at().map(|at| (at.host.clone(), at.api_port));
-        let endpoint = published.or(virtual_ip).or_else(|| self.spec().control_plane.endpoint_parts()).or_else(first);
+        let balanced =
+            self.spec().control_plane.endpoint_parts().or_else(|| self.estate.as_ref()?.front.endpoint.clone());
+        let endpoint = published.or(virtual_ip).or(balanced).or_else(first);
         let (host, port) = endpoint.context("the cluster has no control plane yet")?;
         Ok(match host.parse() {
             Ok(address) => format!("https://{}", SocketAddr::new(address, port)),
@@ -164,6 +166,8 @@ impl Record {
             name: member.name.clone(),
             cluster_id: self.id.clone(),
             host: member.host.clone(),
+            host_keys: None,
+            made: self.made(member),
             addresses: member.bare_addresses(),
             ports: pool.filter(|_| is_first).map_or_else(Vec::new, |pool| pool.ports.to_vec()),
             mounts: pool.map_or_else(Vec::new, |pool| pool.mounts.to_vec()),

@@ -54,9 +54,13 @@ impl Stage {
 }
 
 impl Record {
-    /// The version at which its pool stays, whatever the control plane's.
+    /// The version at which it stays, whatever the control plane's.
     pub fn held_version(&self, member: &skeg_render::Member) -> Option<Version> {
-        self.spec().workers.iter().find(|pool| pool.name == member.pool)?.version?.exact()
+        self.pool_version(&member.pool).into_iter().chain(self.lifelong_version(member)).min()
+    }
+
+    pub fn pool_version(&self, name: &str) -> Option<Version> {
+        self.spec().workers.iter().find(|pool| pool.name == name)?.version?.exact()
     }
 
     pub fn origin(&self) -> Origin {
@@ -76,7 +80,11 @@ impl Record {
     pub fn likely_arches(&self) -> BTreeSet<Arch> {
         let named = self.spec().artifacts.node_binaries.keys().copied();
         let hosted = self.spec().control_plane.hosted.iter().map(skeg_spec::Hosted::arch);
-        let others = named.chain(hosted).chain(self.releases.iter().map(|release| release.arch));
+        let machines = self.spec().pools().flat_map(|pool| pool.machine_overrides.values().chain([pool.machine]));
+        let others = named
+            .chain(hosted)
+            .chain(machines.filter_map(|machine| machine.arch))
+            .chain(self.releases.iter().map(|release| release.arch));
         self.bundle.as_ref().map_or_else(|| others.chain([Arch::NATIVE]).collect(), |bundle| bundle.contents.arches())
     }
 
@@ -152,7 +160,10 @@ impl Engine {
             }
             versions.push(version);
         }
-        for held in record.spec().workers.iter().filter_map(|pool| pool.version?.exact()).collect::<Vec<_>>() {
+        let of_pools = record.spec().workers.iter().filter_map(|pool| pool.version?.exact());
+        for held in
+            of_pools.chain(record.members.iter().filter_map(|it| record.held_version(it))).collect::<BTreeSet<_>>()
+        {
             for &arch in arches {
                 self.pin(record, held, arch, fetch).await?;
             }
@@ -183,7 +194,7 @@ impl Engine {
     /// Only a local cluster that names no source may turn from an unreachable upstream to packages.
     async fn with_fallback<T>(&self, record: &mut Record, work: impl AsyncFn(Origin) -> Result<T>) -> Result<T> {
         let spec = record.spec();
-        let may_fall_back = record.source.is_none() && spec.provider.ssh.is_none() && spec.artifacts.mirror.is_none();
+        let may_fall_back = record.source.is_none() && spec.provider.is_local() && spec.artifacts.mirror.is_none();
         match work(record.origin()).await {
             Err(error) if may_fall_back && error.is::<Unreachable>() => {
                 self.notice("the upstream release sites are out of reach; using the `packages` source instead");

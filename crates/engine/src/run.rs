@@ -43,6 +43,7 @@ pub(crate) struct Run<'a> {
 }
 
 /// A run that has just begun: the record with the file's intent in it, and a first look at the machines.
+#[derive(Clone)]
 pub(crate) struct Opening {
     pub record: Record,
     pub sights: BTreeMap<String, Sight>,
@@ -143,8 +144,11 @@ impl<'a> Run<'a> {
                 (stored, record)
             }
         };
-        if record.site.is_none() && record.spec().provider.ssh.is_none() {
+        if record.site.is_none() && record.spec().provider.is_local() {
             engine.place(&mut record).await?;
+        }
+        if record.estate.is_none() && record.spec().provider.maker().is_some() {
+            record.estate = Some(crate::estate::Estate::new()?);
         }
         let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
         let machines = Machines::new(engine, &record, holder).await?;
@@ -247,7 +251,7 @@ impl<'a> Run<'a> {
         let stored = self.stored.lock().await;
         // A local node cannot outlive this state, so it needs a copy only for its backups and to sign for workers.
         let has_use = |record: &Record| record.spec().backups.is_some() || !record.spec().workers.is_empty();
-        let Some(record) = stored.as_ref().filter(|record| machine.host.is_some() || has_use(record)) else {
+        let Some(record) = stored.as_ref().filter(|record| record.site.is_none() || has_use(record)) else {
             return Ok(());
         };
         let connection = self.machines.connect(machine).await?;

@@ -7,6 +7,7 @@ mod kubeconfig;
 mod request;
 mod rotation;
 mod served;
+mod ssh;
 mod token;
 mod user;
 
@@ -17,6 +18,7 @@ pub use kubeconfig::{embedded_kubeconfig, kubeconfig, linked_kubeconfig};
 pub use request::SigningRequest;
 pub use rotation::{Part, Rotation, Stage};
 pub use served::served;
+pub use ssh::SshKey;
 pub use token::PodToken;
 
 /// Makes ring the cryptography behind every TLS client. Call it before the first is built.

@@ -143,8 +143,9 @@ pub(crate) fn prepare<'a>(world: &'a World, graph: &mut Graph) -> BringUp<'a> {
     // A node that is leaving must learn of new control planes too: it may outlast the old ones, or vote among them.
     let involved = |node: &&Node| !node.leaving || node.is_healthy(Agent);
     let nodes: Vec<_> = world.nodes.iter().filter(involved).filter(|node| node.host().is_some()).collect();
+    let shared = world.shared_differs.then(|| graph.on_cluster(Action::MakeShared, None));
     for node in &nodes {
-        prepare_host(graph, node, up.of(node));
+        prepare_host(graph, node, shared, up.of(node));
     }
     // The agents that could hold the virtual IP go first and one by one, lest a new one take it as well.
     let (voting, others): (Vec<&Node>, _) =
@@ -156,9 +157,9 @@ pub(crate) fn prepare<'a>(world: &'a World, graph: &mut Graph) -> BringUp<'a> {
     up
 }
 
-fn prepare_host(graph: &mut Graph, node: &Node, steps: &mut NodeSteps) {
+fn prepare_host(graph: &mut Graph, node: &Node, shared: Option<StepId>, steps: &mut NodeSteps) {
     let Some(host) = node.host() else { return };
-    let made = matches!(node.machine, Machine::Absent).then(|| graph.on(node, Action::Make, None));
+    let made = matches!(node.machine, Machine::Absent).then(|| graph.on(node, Action::Make, shared));
     steps.claimed = (!host.claimed).then(|| graph.on(node, Action::Claim, made));
     steps.all.extend(host.ports_differ.then(|| graph.on(node, Action::PublishPorts, None)));
     // One after another and in starting order, so that what is needed first has the whole link.

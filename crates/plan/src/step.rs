@@ -51,6 +51,7 @@ pub enum Action {
     /// Does nothing: it lets many steps wait for many with few edges.
     Gate,
     Hosted(crate::HostedStep),
+    MakeShared,
     Make,
     PowerOn,
     PublishPorts,
@@ -175,6 +176,7 @@ impl fmt::Display for Action {
             Self::Gate => "wait",
             Self::StartDns => "start DNS",
             Self::AwaitApi => "wait for the API",
+            Self::MakeShared => "set up the network and the API's address",
             Self::Make => "make the machine",
             Self::PowerOn => "power on",
             Self::PublishPorts => "publish ports",

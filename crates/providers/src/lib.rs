@@ -1,6 +1,7 @@
 //! Providers make, list, power and destroy machines, and say how to reach them. They know nothing of Kubernetes.
 
 pub mod local;
+pub mod made;
 pub mod ssh;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,9 @@ pub struct Machine {
     pub cluster_id: String,
     /// How to reach an existing host.
     pub host: Option<Host>,
+    /// A `known_hosts` file with the only keys that the host may show, under its `name`.
+    pub host_keys: Option<std::path::PathBuf>,
+    pub made: Option<made::Made>,
     /// The addresses that a machine made by skeg gets, one for each family.
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<PortMapping>,
@@ -87,6 +91,11 @@ pub trait Provider: Send + Sync {
 
     /// Ends everything on the machine gently and keeps its data. A borrowed host stays on.
     async fn stop(&self, machine: &Machine, connection: Option<&Connection>) -> Result<()>;
+
+    /// Ends a control plane's services gently, ahead of its destruction.
+    async fn retire(&self, machine: &Machine, connection: &Connection) -> Result<()> {
+        self.stop(machine, Some(connection)).await
+    }
 
     /// Begins a reboot. The machine may be unreachable for a while afterwards.
     async fn reboot(&self, machine: &Machine, connection: &Connection) -> Result<()>;

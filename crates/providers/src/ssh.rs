@@ -70,9 +70,17 @@ impl SshProvider {
         self.chosen.lock().unwrap().get(machine_name).cloned()
     }
 
+    async fn route(&self, machine: &Machine) -> Result<Route> {
+        let route = Route::to(host_of(machine)?, &self.settings).await?;
+        match &machine.host_keys {
+            Some(file) => route.trusting_only(&machine.name, file),
+            None => Ok(route),
+        }
+    }
+
     async fn open(&self, machine: &Machine) -> Result<Connection> {
         let host = host_of(machine)?;
-        let route = Route::to(host, &self.settings).await?;
+        let route = self.route(machine).await?;
         if let Some(refused) = self.refusals.lock().unwrap().get(&route.key_name()) {
             return Err(refused.clone().into());
         }
@@ -161,6 +169,11 @@ impl Provider for SshProvider {
     async fn connect(&self, machine: &Machine) -> Result<Connection, ConnectError> {
         self.open(machine).await.map_err(|error| {
             let address = machine.host.as_ref().map_or(&machine.name, |host| &host.address);
+            // The advice for a changed key does not fit a key that skeg chose.
+            let is_stranger = machine.host_keys.is_some()
+                && error.downcast_ref().is_some_and(|it: &host_keys::Untrusted| it.is_about(&machine.name));
+            let error =
+                if is_stranger { anyhow!("it shows another host key than the one that skeg gave it") } else { error };
             let stops_the_run = error.is::<host_keys::Untrusted>() || error.is::<BadBundle>();
             let kind = if stops_the_run { ConnectError::Untrusted } else { ConnectError::Unreachable };
             kind(error.context(format!("cannot connect to {address}")))
@@ -168,7 +181,7 @@ impl Provider for SshProvider {
     }
 
     async fn shell(&self, machine: &Machine, arguments: &[String]) -> Result<std::process::Command> {
-        let route = Route::to(host_of(machine)?, &self.settings).await?;
+        let route = self.route(machine).await?;
         let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let mut command = route.command(if terminal { &["-t"] } else { &["-T"] });
         if !arguments.is_empty() {

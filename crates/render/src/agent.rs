@@ -56,7 +56,10 @@ fn tunnel(cluster: &Cluster, member: &Member) -> Tunnel {
     };
     match cluster.spec.network.encapsulation {
         Encapsulation::Always => Tunnel::Always,
-        Encapsulation::Auto if cluster.members.iter().all(shares_link) => Tunnel::None,
+        Encapsulation::Auto if cluster.spec.provider.maker().is_some_and(|it| !it.traits().is_switched) => {
+            Tunnel::Always
+        }
+        Encapsulation::Auto if cluster.members.iter().filter(|it| it.has_addresses()).all(shares_link) => Tunnel::None,
         Encapsulation::Auto => Tunnel::AcrossRouters,
     }
 }

@@ -90,6 +90,7 @@ fn api_names(service: &Builder) -> Vec<String> {
         .chain(service_addresses.chain(cluster.virtual_ip).map(|address| address.to_string()))
         .chain(spec.control_plane.endpoint_parts().map(|(host, _)| host))
         .chain(spec.control_plane.certificate_names.iter().chain(cluster.api_names).cloned())
+        .chain(spec.provider.maker().into_iter().flat_map(|_| service.own_names()))
         .collect();
     names.into_iter().collect()
 }

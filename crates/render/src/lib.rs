@@ -69,7 +69,7 @@ impl Cluster<'_> {
     }
 
     fn control_planes(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.role == Role::ControlPlane)
+        self.members.iter().filter(|member| member.role == Role::ControlPlane && member.has_addresses())
     }
 }
 

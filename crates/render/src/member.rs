@@ -32,11 +32,23 @@ pub struct NodeObject {
     pub addresses: Vec<IpAddr>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
+    pub provider_id: Option<String>,
 }
 
 impl Member {
     pub fn address(&self) -> IpAddr {
         self.addresses[0].addr()
+    }
+
+    /// What stands in for the addresses of a machine that is still to be made.
+    pub fn no_addresses(spec: &Spec) -> Vec<IpNet> {
+        let unspecified =
+            |pods| if let IpNet::V4(_) = pods { IpNet::V4(Default::default()) } else { IpNet::V6(Default::default()) };
+        spec.network.pod_ranges().into_iter().map(unspecified).collect()
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        !self.address().is_unspecified()
     }
 
     pub fn bare_addresses(&self) -> Vec<IpAddr> {
@@ -70,6 +82,12 @@ impl Member {
         }
         labels.extend(self.pool(spec).into_iter().flat_map(|pool| pool.labels.clone()));
         labels.extend(self.host.iter().flat_map(|host| host.labels.clone()));
-        Ok(NodeObject { pod_ranges: self.pod_ranges(spec)?, addresses: self.bare_addresses(), labels, taints })
+        Ok(NodeObject {
+            pod_ranges: self.pod_ranges(spec)?,
+            addresses: self.bare_addresses(),
+            labels,
+            taints,
+            provider_id: None,
+        })
     }
 }

@@ -201,7 +201,7 @@ async fn local_cluster(
     fresh.check()?;
     let mut cluster = engine.last_applied(name).await?.unwrap_or(fresh);
     let spec = &mut cluster.spec;
-    if spec.provider.ssh.is_some() || spec.is_hosted() || (workers.is_some() && spec.workers.len() > 1) {
+    if !spec.provider.is_local() || spec.is_hosted() || (workers.is_some() && spec.workers.len() > 1) {
         return Err(BadInput(format!("`{name}` was made from a file; change it with `skeg apply`")).into());
     }
     spec.control_plane.replicas = control_planes.or(spec.control_plane.replicas);

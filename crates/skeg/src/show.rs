@@ -140,6 +140,9 @@ pub fn proposal(proposal: &Proposal) -> String {
         .later_minors
         .iter()
         .for_each(|minor| _ = writeln!(text, "  then 1.{minor} in the same way, draining every node"));
+    if !proposal.later_replacements.is_empty() {
+        _ = writeln!(text, "  then new machines replace {}", proposal.later_replacements.join(", "));
+    }
     if plan.partial {
         text += "  then whatever else turns out to be needed, once the cluster answers\n";
     }

@@ -90,21 +90,6 @@ pub struct Gke {
     pub service_account: Option<String>,
 }
 
-/// The machines of a managed cluster's pool.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct CloudMachine {
-    /// In the cloud's words. Default: one with two processors and 8 GiB.
-    #[serde(rename = "type", skip_serializing_if = "is_default")]
-    pub kind: Option<String>,
-    /// Default: the cloud's.
-    #[serde(rename = "diskGiB", skip_serializing_if = "is_default")]
-    pub disk_gib: Option<u32>,
-    /// Cheaper machines, which the cloud may take back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub spot: bool,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub enum Cloud<'a> {
     Eks(&'a Eks),

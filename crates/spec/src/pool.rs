@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Mount, Overrides, PortMapping, is_default};
+use crate::{Host, MachineSettings, Mount, Overrides, PortMapping, UpgradeBy, is_default};
 
 /// The pool name of control-plane nodes.
 pub const CONTROL_PLANE_POOL: &str = "control-plane";
@@ -23,6 +23,13 @@ pub struct ControlPlane {
     pub hosted: Option<crate::Hosted>,
     #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub machine: MachineSettings,
+    /// Settings of single machines, by their place in the pool, from 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub machine_overrides: BTreeMap<String, MachineSettings>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgrade_by: UpgradeBy,
     /// A free address on the control planes' link. One of them holds it at any time.
     #[serde(rename = "virtualIP", skip_serializing_if = "is_default")]
     pub virtual_ip: Option<IpAddr>,
@@ -80,7 +87,15 @@ pub struct WorkerPool {
     #[serde(default, skip_serializing_if = "is_default")]
     pub hosts: Vec<Host>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub machine: crate::CloudMachine,
+    pub machine: MachineSettings,
+    /// Settings of single machines, by their place in the pool, from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub machine_overrides: BTreeMap<String, MachineSettings>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upgrade_by: UpgradeBy,
+    /// How many of its machines are replaced at a time. Default: one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_surge: Option<u32>,
     /// Keeps the pool behind a hosted control plane, at this patch. Default: the cluster's version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: Option<crate::VersionRequest>,
@@ -127,6 +142,17 @@ pub struct Pool<'a> {
     pub kubelet: &'a Overrides,
     pub ports: &'a [PortMapping],
     pub mounts: &'a [Mount],
+    pub machine: &'a MachineSettings,
+    pub machine_overrides: &'a BTreeMap<String, MachineSettings>,
+    pub upgrade_by: UpgradeBy,
+    pub max_surge: u32,
+}
+
+impl Pool<'_> {
+    pub fn machine_at(&self, place: u32) -> MachineSettings {
+        let own = self.machine_overrides.get(&place.to_string());
+        own.map_or_else(|| self.machine.clone(), |own| self.machine.overridden_by(own))
+    }
 }
 
 impl crate::Spec {
@@ -148,12 +174,32 @@ impl crate::Spec {
             kubelet,
             ports,
             mounts,
+            machine: &self.control_plane.machine,
+            machine_overrides: &self.control_plane.machine_overrides,
+            upgrade_by: self.control_plane.upgrade_by,
+            max_surge: 1,
         };
         let workers = self.workers.iter().map(move |pool| {
-            let WorkerPool { name, hosts, labels, taints, kubelet, ports, mounts, .. } = pool;
+            let WorkerPool { name, hosts, labels, taints, kubelet, ports, mounts, machine, machine_overrides, .. } =
+                pool;
             let size = size(pool.replicas, hosts);
             let max_unavailable = pool.max_unavailable.unwrap_or(1);
-            Pool { name, size, hosts, max_unavailable, labels, taints, kubelet, ports, mounts }
+            let (upgrade_by, max_surge) = (pool.upgrade_by, pool.max_surge.unwrap_or(1));
+            Pool {
+                name,
+                size,
+                hosts,
+                max_unavailable,
+                labels,
+                taints,
+                kubelet,
+                ports,
+                mounts,
+                machine,
+                machine_overrides,
+                upgrade_by,
+                max_surge,
+            }
         });
         std::iter::once(control_plane).chain(workers)
     }

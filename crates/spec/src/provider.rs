@@ -18,6 +18,14 @@ pub struct Provider {
     pub local: Option<Local>,
     #[serde(skip_serializing_if = "is_default")]
     pub ssh: Option<Ssh>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub libvirt: Option<crate::Libvirt>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hetzner: Option<crate::Hetzner>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub aws: Option<crate::Aws>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub kubevirt: Option<crate::Kubevirt>,
     #[serde(rename = "clusterAPI", skip_serializing_if = "is_default")]
     pub cluster_api: Option<crate::ClusterApi>,
     #[serde(skip_serializing_if = "is_default")]
@@ -33,8 +41,12 @@ impl Provider {
         match self {
             Self { cluster_api: Some(_), .. } => "clusterAPI",
             Self { ssh: Some(_), .. } => "ssh",
-            _ => self.cloud().map_or("local", crate::Cloud::name),
+            _ => self.cloud().map(crate::Cloud::name).or(self.maker().map(|it| it.traits().name)).unwrap_or("local"),
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.name() == "local"
     }
 
     /// Whether another controller runs the cluster.

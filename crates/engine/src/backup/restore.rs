@@ -162,13 +162,21 @@ impl Run<'_> {
             Sight::Off => Some((node, Action::PowerOn)),
             _ => None,
         });
-        let executor = Executor::new(self, &survey);
-        if gather(join_all(dark.map(|(node, action)| executor.perform(node, action))).await)?.is_empty() {
+        let (executor, is_made) = (Executor::new(self, &survey), survey.record.estate.is_some());
+        if is_made {
+            executor.perform_on_cluster(Action::MakeShared).await?;
+        }
+        if gather(join_all(dark.map(|(node, action)| executor.perform(node, action))).await)?.is_empty() && !is_made {
             return Ok(survey);
         }
         let mut survey = Survey::take(self, self.look_again().await?).await?;
         survey.stage = Stage::of(version);
-        refuse_absentees(&survey).map(|()| survey)
+        refuse_absentees(&survey)?;
+        // Only now are the architectures of new machines certain.
+        for arch in survey.arches() {
+            self.engine.pin(&mut survey.record, version, arch, Fetch::Yes).await?;
+        }
+        Ok(survey)
     }
 
     async fn seed(&self, survey: &Survey, source: &Source<'_>, id: &str) -> Result<()> {

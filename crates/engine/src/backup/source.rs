@@ -53,14 +53,23 @@ impl Archive {
     pub fn record_for(&self, cluster: &Cluster) -> Result<Record> {
         let mut record = self.contents.record.clone();
         // Local machines are filed under the ID, and a copy must not pass for the original.
-        if cluster.spec.provider.ssh.is_none() || record.name() != cluster.metadata.name {
+        let (provider, is_namesake) = (&cluster.spec.provider, record.name() == cluster.metadata.name);
+        // Whatever virtual machines are left carry the ID, and only with it can they be used again or deleted.
+        record.estate = record
+            .estate
+            .take()
+            .filter(|_| is_namesake && provider.name() == self.contents.record.spec().provider.name());
+        if !is_namesake || (provider.ssh.is_none() && record.estate.is_none()) {
             record.id = skeg_pki::random_hex::<16>()?;
         }
         // Hosts that are not in the file may be alive and in use, so they are not so much as looked at.
         let listed: Vec<_> = cluster.spec.pools().flat_map(|pool| pool.hosts).map(Machine::for_host).collect();
         let is_listed = |host| listed.iter().any(|machine| key(machine) == key(&Machine::for_host(host)));
         let members = self.contents.record.members.iter();
-        record.members = members.filter(|member| member.host.as_ref().is_some_and(is_listed)).cloned().collect();
+        record.members = members
+            .filter(|member| record.estate.is_some() || member.host.as_ref().is_some_and(is_listed))
+            .cloned()
+            .collect();
         record.cluster.spec.provider = cluster.spec.provider.clone();
         (record.site, record.founded, record.restoring) = (None, true, None);
         record.published = None;

@@ -140,14 +140,18 @@ impl Engine {
         if let Some(delegated) = self.delegated(subject).await? {
             return delegated.delete(force).await;
         }
-        self.change(subject, async |run, Opening { record, sights }| {
+        self.change(subject, async |run, opening| {
+            let Opening { record, sights } = opening.clone();
             if record.serial == 0 {
                 refuse!("there is no cluster named `{}`, here or on its hosts", record.name());
             }
             let hosted = record.spec().is_hosted().then(|| format!("namespace {}", record.cluster.hosted_namespace()));
-            let names: Vec<_> = record.members.iter().map(|member| member.name.clone()).chain(hosted).collect();
-            self.ui.confirm(&format!("this deletes `{}` with all its data, on {}", record.name(), names.join(", ")))?;
+            let teardown = Box::pin(run.list_teardown(opening)).await?;
+            let hosts = record.members.iter().filter(|_| record.estate.is_none()).map(|member| member.name.clone());
+            let names: Vec<_> = hosts.chain(teardown.doomed.clone()).chain(hosted).collect();
+            self.ui.confirm(&format!("this deletes `{}` with all its data: {}", record.name(), names.join(", ")))?;
             run.announce("delete".into()).await?;
+            run.remove_balancers(&teardown, force).await?;
             let destroy = async |machine: skeg_providers::Machine| {
                 let provider = &run.machines.provider;
                 let connection = match &sights[&key(&machine)] {

@@ -35,6 +35,7 @@ impl Executor<'_> {
     pub(super) async fn on_cluster(&self, action: Action) -> Result<()> {
         match action {
             Action::Gate => Ok(()),
+            Action::MakeShared => self.run.make_shared(&self.survey.record).await,
             Action::StartDns => self.start_dns().await,
             Action::AwaitApi => self.await_api().await,
             Action::Hosted(step) => Box::pin(self.run.hosted_step(self.survey, step)).await,
@@ -223,7 +224,7 @@ impl Executor<'_> {
         if member.role == Role::ControlPlane {
             // A gentle stop hands the virtual IP on, and then nobody need wait out its leases.
             let hostname = observe(&connection).await?.facts.hostname;
-            provider.stop(&machine, Some(&connection)).await?;
+            provider.retire(&machine, &connection).await?;
             release_leases(&self.api, &hostname, |_: Component| i64::MAX).await?;
         }
         provider.destroy(&machine, Some(&connection)).await
@@ -244,6 +245,7 @@ impl Executor<'_> {
         let forget = |record: &mut crate::record::Record| {
             record.members.retain(|other| other.name != *name);
             record.reboots.remove(name);
+            record.estate.iter_mut().for_each(|estate| _ = estate.machines.remove(name));
         };
         self.run.update(forget).await
     }

@@ -28,9 +28,12 @@ pub(crate) struct Roster {
     pub staying: BTreeSet<String>,
     /// Hosts in the file that cannot become members yet, by address.
     pub outsiders: Vec<(String, Role, String)>,
+    /// What the provider says of the virtual machines, by name.
+    pub found: BTreeMap<String, skeg_makers::Found>,
+    pub api_answers: bool,
 }
 
-fn role_of(pool: &str) -> Role {
+pub(crate) fn role_of(pool: &str) -> Role {
     if pool == CONTROL_PLANE_POOL { Role::ControlPlane } else { Role::Worker }
 }
 
@@ -39,6 +42,8 @@ pub(super) async fn enrol(run: &Run<'_>, record: &mut Record, sights: &BTreeMap<
     let mut roster = Roster::default();
     if record.site.is_some() {
         enrol_local(record, &mut roster)?;
+    } else if record.estate.is_some() {
+        crate::estate::enrol(run, record, sights, &mut roster).await?;
     } else {
         enrol_hosts(run, record, sights, &mut roster).await?;
     }
@@ -51,7 +56,8 @@ pub(super) async fn enrol(run: &Run<'_>, record: &mut Record, sights: &BTreeMap<
             *sight = Sight::Unusable("another node has its address now".into());
         }
     }
-    let names = record.members.iter().filter(|member| member.role == Role::ControlPlane).flat_map(|member| {
+    // Virtual machines come and go behind one address, and each new name would restart every API server.
+    let names = record.control_planes().filter(|_| record.estate.is_none()).flat_map(|member| {
         let is_plain =
             |name: &String| name.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-:".contains(letter));
         let as_reached = member.host.as_ref().map(|host| host.address.clone()).filter(is_plain);
@@ -62,11 +68,11 @@ pub(super) async fn enrol(run: &Run<'_>, record: &mut Record, sights: &BTreeMap<
             .chain([member.name.clone()])
             .chain(as_reached)
     });
-    record.api_names.extend(names);
+    record.api_names.extend(names.collect::<Vec<_>>());
     Ok(roster)
 }
 
-fn free_slots(record: &Record) -> impl Iterator<Item = u32> + use<> {
+pub(crate) fn free_slots(record: &Record) -> impl Iterator<Item = u32> + use<> {
     let taken: BTreeSet<_> = record.members.iter().map(|member| member.slot).collect();
     (0..).filter(move |slot| !taken.contains(slot))
 }
@@ -104,7 +110,7 @@ async fn enrol_hosts(
     let examine = async |(pool, host): &(String, Host)| {
         let address = key(&Machine::for_host(host));
         let Some(Sight::Up(seen)) = sights.get(&address) else { return None };
-        Some(examine(run, record, pool, host, seen, by_key.get(&address)).await)
+        Some(examine(run, record, pool, host, &Machine::for_host(host), seen, by_key.get(&address)).await)
     };
     let verdicts = join_all(listed.iter().map(examine)).await;
     let mut problems = twins(record, &listed, &verdicts, sights);
@@ -184,11 +190,12 @@ fn twins(
 }
 
 /// The member that a reachable host is or would be, or all that is wrong with it.
-async fn examine(
+pub(crate) async fn examine(
     run: &Run<'_>,
     record: &Record,
     pool: &str,
     host: &Host,
+    machine: &Machine,
     seen: &Seen,
     former: Option<&Member>,
 ) -> Result<Member> {
@@ -241,7 +248,7 @@ async fn examine(
         brings_nft: record.brings_nft(),
         runs_etcd: role == Role::ControlPlane && record.spec().control_plane.external_etcd.is_none(),
     };
-    let found = run.machines.connect(&Machine::for_host(host)).await?.call(call).await?;
+    let found = run.machines.connect(machine).await?.call(call).await?;
     problems.extend(found.into_iter().map(|problem| format!("{}; {}", problem.what, problem.remedy)));
     let addresses = addresses(record, host, facts).map_err(|error| problems.push(format!("{error:#}")));
     match addresses {

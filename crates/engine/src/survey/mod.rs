@@ -17,7 +17,7 @@ use skeg_providers::Power;
 use skeg_render::Member;
 use skeg_spec::{Arch, Component, Hook, Hooks};
 
-pub(crate) use enrol::LARGEST_CLOCK_OFFSET;
+pub(crate) use enrol::{LARGEST_CLOCK_OFFSET, Roster, examine, free_slots, role_of};
 pub(crate) use obstacles::{Pod, evictable_pods};
 pub(crate) use wanted::Archive;
 
@@ -28,7 +28,6 @@ use crate::releases::{Fetch, Stage};
 use crate::run::{Opening, Run};
 use crate::{Proposal, hosted};
 use cluster_view::ClusterView;
-use enrol::Roster;
 
 /// How long a service may take to get healthy before it counts as failing, in milliseconds.
 const STARTING: i64 = 60_000;
@@ -162,6 +161,7 @@ impl Survey {
             proposal.plan.blockers.push(refusal);
             return Ok(proposal);
         }
+        proposal.later_replacements = self.begin_replacements(&self.versions().api_servers)?;
         let (mut world, addons) = tokio::try_join!(self.world(run), run.pending_addons(self))?;
         (world.addons, proposal.addons) = (addons.phases, addons.changes);
         run.addons.iter().for_each(|addons| self.record.addon_versions = addons.versions());
@@ -263,7 +263,9 @@ impl Survey {
     pub fn arch(&self, member: &Member) -> Option<Arch> {
         match &self.roster.sights[&member.name] {
             Sight::Up(seen) => seen.observation.facts.arch,
-            Sight::Absent | Sight::Off => Some(Arch::NATIVE),
+            Sight::Absent | Sight::Off => {
+                Some(self.record.machine_settings(member).and_then(|settings| settings.arch).unwrap_or(Arch::NATIVE))
+            }
             Sight::Unusable(_) => None,
         }
     }
@@ -295,7 +297,10 @@ impl Survey {
         }));
         use HookPoint::*;
         let points = [BeforeRoll, BeforeDrain, BeforeReboot, AfterReboot, AfterStart, AfterRoll];
+        let is_to_make = |node: &skeg_plan::Node| !node.leaving && matches!(node.machine, Machine::Absent);
         Ok(World {
+            shared_differs: (record.estate.is_some() && nodes.iter().any(is_to_make))
+                || run.shared_differs(record).await?,
             nodes,
             founded: record.founded,
             founders: record.founders.clone(),

@@ -116,6 +116,10 @@ impl Survey {
     pub fn node_object(&self, member: &Member) -> Result<NodeObject> {
         let mut object = member.node_object(self.record.spec())?;
         object.labels.extend(self.dns_nodes.contains(&member.name).then(|| (DNS_NODE_LABEL.into(), "true".into())));
+        if let Some(found) = self.roster.found.get(&member.name) {
+            object.labels = found.labels.clone().into_iter().chain(object.labels).collect();
+            object.provider_id = found.provider_id.clone();
+        }
         Ok(object)
     }
 

@@ -12,6 +12,13 @@ use super::route::Route;
 #[error("{0}")]
 pub struct Untrusted(String);
 
+impl Untrusted {
+    /// Whether it is the key recorded under `name`, and not a jump host's.
+    pub fn is_about(&self, name: &str) -> bool {
+        self.0.contains(&format!(" {name} "))
+    }
+}
+
 pub async fn is_known(route: &Route) -> Result<bool> {
     for file in route.known_hosts_files() {
         if !recorded(&route.key_name(), &file).await?.is_empty() {

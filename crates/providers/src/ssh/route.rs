@@ -26,6 +26,17 @@ const UNATTENDED: [&str; 7] = [
     "-oCompression=no",
 ];
 
+/// What could let another key pass. An open master connection may be to the address's last owner.
+const PINNED: [&str; 7] = [
+    "-oStrictHostKeyChecking=yes",
+    "-oGlobalKnownHostsFile=/dev/null",
+    "-oHostKeyAlgorithms=ssh-ed25519",
+    "-oVerifyHostKeyDNS=no",
+    "-oUpdateHostKeys=no",
+    "-oCheckHostIP=no",
+    "-oControlPath=none",
+];
+
 /// How to reach one host, which may be a jump host.
 pub struct Route {
     address: String,
@@ -53,6 +64,13 @@ impl Route {
             std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
         Self::resolve(host, settings, 0).await
+    }
+
+    /// Accepts only the keys that `file` has under `name`. Of two values for an option, `ssh` takes the first.
+    pub fn trusting_only(mut self, name: &str, file: &Path) -> Result<Self> {
+        let files = [format!("-oHostKeyAlias={name}"), format!("-oUserKnownHostsFile={}", quoting::option_path(file)?)];
+        self.options.splice(..0, files.into_iter().chain(PINNED.map(String::from)));
+        Ok(self)
     }
 
     /// `depth` counts the hops from here to the cluster's host.

@@ -89,7 +89,7 @@ pub fn as_seen_from_local_nodes() -> Endpoint {
 
 pub(crate) fn remote(cluster: &Cluster) -> Option<Remote> {
     let published = cluster.published?;
-    let endpoint = if cluster.spec.provider.ssh.is_some() { published.clone() } else { as_seen_from_local_nodes() };
+    let endpoint = if cluster.spec.provider.is_local() { as_seen_from_local_nodes() } else { published.clone() };
     Some(Remote { endpoint, address_for_pods: address_for_pods(cluster.spec) })
 }
 

@@ -56,6 +56,8 @@ fn refuse_settings_of_nodes(spec: &Spec, report: &mut Report) {
         ("taints", plane.taints.is_empty(), "use `hosted.tolerations` to place its pods"),
         ("kubelet", is_default(&plane.kubelet), WORKERS),
         ("ports", plane.ports.is_empty(), WORKERS),
+        ("machine", is_default(&plane.machine), WORKERS),
+        ("upgradeBy", is_default(&plane.upgrade_by), WORKERS),
         ("mounts", plane.mounts.is_empty(), WORKERS),
     ];
     for (key, _, hint) in settings.into_iter().filter(|(_, is_absent, _)| !is_absent) {

@@ -50,7 +50,13 @@ fn check_address(address: &str, field: &Field, report: &mut Report) {
     report.value(field, format!("{} is not an address or host name", quoted(address)), hint);
 }
 
-fn check_connection(user: Option<&str>, port: Option<u16>, jump: Option<&str>, parent: &Field, report: &mut Report) {
+pub fn check_connection(
+    user: Option<&str>,
+    port: Option<u16>,
+    jump: Option<&str>,
+    parent: &Field,
+    report: &mut Report,
+) {
     if let Some(user) = user.filter(|user| !is_user(user)) {
         let hint = "use letters, digits, `.`, `_`, `-` and `@`, and no `-` at the start";
         report.value(&parent.key("user"), format!("{} is not a valid user name", quoted(user)), hint);

@@ -7,7 +7,7 @@ use crate::field::Field;
 use crate::invalid::quoted;
 use crate::report::{Report, Unique};
 use crate::syntax::{is_dns_label, is_dns_subdomain, is_made_of};
-use crate::{Cloud, Cluster, Eks, Gke, Spec, WorkerPool, is_default};
+use crate::{Cloud, Cluster, Eks, Gke, Spec, WorkerPool};
 
 pub fn check(cluster: &Cluster, cloud: Cloud, report: &mut Report) {
     let (spec, field) = (&cluster.spec, Field::spec("provider").key(cloud.name()));
@@ -30,13 +30,6 @@ pub fn check(cluster: &Cluster, cloud: Cloud, report: &mut Report) {
         Cloud::Gke(gke) => check_gke(cluster, gke, &field, report),
     }
     refuse_unused(spec, cloud, report);
-}
-
-/// For every other provider.
-pub fn refuse_machines(spec: &Spec, report: &mut Report) {
-    for (field, _) in Field::spec("workers").items(&spec.workers).filter(|(_, pool)| !is_default(&pool.machine)) {
-        report.key(&field.key("machine"), "only `eks`, `aks` and `gke` choose machines", "remove it");
-    }
 }
 
 fn check_place(place: &str, example: &str, field: &Field, report: &mut Report) {
@@ -144,6 +137,7 @@ fn refuse_unused(spec: &Spec, cloud: Cloud, report: &mut Report) {
     refuse(&given, &blank, Field::default().key("spec"), &["version", "provider", "workers"]);
     refuse(&given["provider"], &json!({}), Field::spec("provider"), &[cloud.name()]);
     for (field, pool) in Field::spec("workers").items(&spec.workers) {
+        refuse(&json!(pool.machine), &json!({}), field.key("machine"), &["type", "diskGiB", "spot"]);
         refuse(&json!(pool), &json!({}), field, &["name", "replicas", "machine", "labels", "taints"]);
     }
 }

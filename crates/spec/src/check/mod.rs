@@ -8,6 +8,7 @@ mod hosted;
 mod hosts;
 mod labels;
 mod local;
+mod machines;
 mod managed;
 mod network;
 mod pools;
@@ -45,7 +46,7 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     pools::check(cluster, report);
     hosted::check(cluster, report);
     let spec = &cluster.spec;
-    managed::refuse_machines(spec, report);
+    machines::check(spec, report);
     hosts::check(spec, report);
     local::check(spec, report);
     components::check(spec, report);
@@ -69,5 +70,10 @@ fn node_count(spec: &Spec) -> u64 {
 
 /// The most nodes that the provider takes.
 fn most_nodes(spec: &Spec) -> u64 {
-    if spec.provider.ssh.is_some() { 10_000 } else { 250 }
+    match spec.provider.maker() {
+        // A machine's name has three digits, and its successor needs a name too.
+        Some(_) => (999 - machines::MOST_SURGE).into(),
+        None if spec.provider.is_local() => 250,
+        None => 10_000,
+    }
 }

@@ -21,8 +21,10 @@ pub fn check(cluster: &Cluster, report: &mut Report) {
     }
 
     let provider = Field::spec("provider");
-    if spec.provider.local.is_some() && spec.provider.ssh.is_some() {
-        report.key(&provider, "a cluster has one provider", "keep either `local` or `ssh`");
+    let given = serde_json::json!(spec.provider);
+    let names: Vec<_> = given.as_object().into_iter().flatten().map(|(name, _)| format!("`{name}`")).collect();
+    if names.len() > 1 {
+        report.key(&provider, "a cluster has one provider", format!("keep either {}", names.join(" or ")));
     } else if spec.provider.ssh.is_some() || report.is_whole(&provider) {
         let replicas =
             std::iter::once(spec.control_plane.replicas).chain(spec.workers.iter().map(|pool| pool.replicas));
@@ -50,23 +52,18 @@ pub fn check_workers(cluster: &Cluster, report: &mut Report) {
 }
 
 fn check_fit_to_provider(spec: &Spec, pool: Pool, replicas: Option<u32>, field: &Field, report: &mut Report) {
-    if spec.provider.ssh.is_none() {
-        if !pool.hosts.is_empty() {
-            let hint = "use `replicas`, or choose `provider: {ssh: {}}` for existing hosts";
-            report.key(&field.key("hosts"), "the `local` provider takes no hosts", hint);
+    if spec.provider.ssh.is_none() && !pool.hosts.is_empty() {
+        let hint = "use `replicas`, or choose `provider: {ssh: {}}` for existing hosts";
+        report.key(&field.key("hosts"), format!("the `{}` provider takes no hosts", spec.provider.name()), hint);
+    }
+    if spec.provider.ssh.is_some() && replicas.is_some() {
+        let hint = "remove it, and list them under `hosts`";
+        report.key(&field.key("replicas"), "the `ssh` provider makes no machines", hint);
+    }
+    for (key, count) in [("ports", pool.ports.len()), ("mounts", pool.mounts.len())] {
+        if count > 0 && !spec.provider.is_local() {
+            report.key(&field.key(key), format!("only the `local` provider has {key}"), "remove them");
         }
-        return;
-    }
-    if replicas.is_some() {
-        report.key(
-            &field.key("replicas"),
-            "the `ssh` provider makes no machines",
-            "remove it, and list them under `hosts`",
-        );
-    }
-    for (key, _) in [("ports", pool.ports.len()), ("mounts", pool.mounts.len())].iter().filter(|(_, count)| *count > 0)
-    {
-        report.key(&field.key(key), format!("only the `local` provider has {key}"), "remove them");
     }
 }
 

@@ -114,6 +114,7 @@ impl Simulation {
         let is_due = |phase: &Phase| *phase == Phase::Early || stage.later_minors == 0;
         let addons = phases.filter(is_due).filter(|phase| !api_answers || !self.objects.addons.contains(phase));
         World {
+            shared_differs: false,
             nodes: names.map(|name| self.node(name, stage, api_answers)).collect(),
             founded: record.founded,
             founders: record.founders.iter().map(|&name| name.into()).collect(),

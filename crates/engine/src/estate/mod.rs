@@ -1,0 +1,173 @@
+//! A cluster on virtual machines that skeg makes: what is kept of them, and what they share.
+
+mod roster;
+mod teardown;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use skeg_makers::{Client, Front, Holding, Order, UserData};
+use skeg_pki::{Secret, SshKey};
+use skeg_protocol::sha256;
+use skeg_providers::made::{Made, MadeProvider};
+use skeg_providers::ssh::SshProvider;
+use skeg_render::Member;
+use skeg_spec::{MachineSettings, Pool, Role, Ssh, UpgradeBy, Version};
+
+pub(crate) use roster::enrol;
+
+use crate::record::Record;
+use crate::run::Run;
+use crate::{Engine, Event};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Estate {
+    /// The SSH keys follow from it.
+    secret: Secret,
+    pub front: Front,
+    /// What the machines share, and the digest of the settings that it was set up for.
+    shared: Vec<Holding>,
+    prepared_for: Option<String>,
+    /// By name. Each is written before its machine is made.
+    pub machines: BTreeMap<String, Ordered>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Ordered {
+    /// 0 for a machine that carries the cluster's label and was ordered after this record was written.
+    place: u32,
+    token: String,
+    /// Stands for its settings, and for the content of its user data.
+    design: String,
+    /// Of its kubelet. In a pool that upgrades by replacement, of its first.
+    version: Option<Version>,
+}
+
+impl Estate {
+    pub fn new() -> Result<Self> {
+        let (front, shared, prepared_for, machines) = Default::default();
+        Ok(Self { secret: skeg_pki::random_hex::<32>()?.into(), front, shared, prepared_for, machines })
+    }
+
+    fn key(&self, purpose: &str) -> SshKey {
+        SshKey::derive(&self.secret, purpose)
+    }
+}
+
+impl Record {
+    fn ordered(&self, member: &Member) -> Option<&Ordered> {
+        self.estate.as_ref()?.machines.get(&member.name)
+    }
+
+    /// What the file asks of the member's machine.
+    pub(crate) fn machine_settings(&self, member: &Member) -> Option<MachineSettings> {
+        Some(member.pool(self.spec())?.machine_at(self.ordered(member)?.place))
+    }
+
+    fn user_data(&self, settings: &MachineSettings) -> Option<&str> {
+        Some(self.inputs.get(settings.user_data_file.as_ref()?)?.expose())
+    }
+
+    /// Operators keep their files in different folders, and that must replace no machine.
+    fn design(&self, pool: Pool, place: u32) -> String {
+        let mut settings = pool.machine_at(place);
+        let user_data = self.user_data(&settings);
+        settings.user_data_file = None;
+        settings.image_file = settings.image_file.and_then(|path| Some(path.file_name()?.into()));
+        sha256(json!([settings, user_data]).to_string())
+    }
+
+    pub(crate) fn made(&self, member: &Member) -> Option<Made> {
+        let (estate, ordered, name) = (self.estate.as_ref()?, self.ordered(member)?, &member.name);
+        let settings = self.machine_settings(member).unwrap_or_default();
+        let [first_host_key, host_key] =
+            ["first", "host"].map(|which| estate.key(&format!("{which} {}", ordered.token)));
+        let user_data = UserData {
+            hostname: name,
+            login_key: &estate.key("login").public,
+            host_key: &first_host_key,
+            authorized_keys: &self.spec().provider.maker()?.access().authorized_keys,
+            own: self.user_data(&settings),
+        };
+        let order = Order {
+            name: name.clone(),
+            role: member.role,
+            pool: member.pool.clone(),
+            place: ordered.place,
+            slot: member.slot,
+            token: ordered.token.clone(),
+            user_data: user_data.render(),
+            settings,
+        };
+        Some(Made { order, first_host_key, host_key, is_known: member.has_addresses() })
+    }
+
+    /// A worker that upgrades by replacement keeps the version that it began with.
+    pub(crate) fn lifelong_version(&self, member: &Member) -> Option<Version> {
+        let is_replaced = member.pool(self.spec())?.upgrade_by == UpgradeBy::Replacement;
+        self.ordered(member)?.version.filter(|_| is_replaced && member.role == Role::Worker)
+    }
+
+    fn shared_design(&self) -> String {
+        let spec = self.spec();
+        sha256(json!([spec.provider, spec.control_plane.virtual_ip, spec.control_plane.endpoint]).to_string())
+    }
+}
+
+impl Engine {
+    /// `hosts` makes the provider of SSH hosts from its settings.
+    pub(crate) async fn made_provider(
+        &self,
+        record: &Record,
+        hosts: impl FnOnce(Ssh) -> SshProvider,
+    ) -> Result<Option<MadeProvider>> {
+        let (Some(estate), Some(maker)) = (&record.estate, record.spec().provider.maker()) else { return Ok(None) };
+        let (login, ui, timeout) = (estate.key("login"), self.ui.clone(), self.options.timeout);
+        let client = Client {
+            name: record.name().into(),
+            id: record.id.clone(),
+            spec: record.spec().clone(),
+            login_key: login.public.clone(),
+            cache: self.folders.cache.clone(),
+            timeout,
+            notify: Arc::new(move |line| ui.event(Event::Notice(line))),
+        };
+        let skeg_spec::Access { jump, config_file, known_hosts_file, .. } = maker.access().clone();
+        let ssh = hosts(Ssh { jump, config_file, known_hosts_file, ..Ssh::default() });
+        let folder = self.folders.home.join("logins").join(&record.id);
+        Ok(Some(MadeProvider::new(skeg_makers::open(client).await?, ssh, folder, login, timeout)))
+    }
+}
+
+impl Run<'_> {
+    /// Whether what the machines share is not as the file asks, or has lost a part.
+    pub async fn shared_differs(&self, record: &Record) -> Result<bool> {
+        let (Some(estate), Some(made)) = (&record.estate, &self.machines.made) else { return Ok(false) };
+        if estate.prepared_for != Some(record.shared_design()) {
+            return Ok(true);
+        }
+        let holdings = made.maker.holdings().await?;
+        Ok(!estate.shared.iter().all(|part| holdings.contains(part)))
+    }
+
+    pub async fn make_shared(&self, record: &Record) -> Result<()> {
+        let maker = &self.machines.made.as_ref().context("this provider's machines share nothing")?.maker;
+        let front = maker.prepare().await?;
+        let mut shared = maker.holdings().await?;
+        shared.retain(|holding| holding.shared);
+        shared.sort();
+        let prepared_for = Some(record.shared_design());
+        self.update(|record| {
+            record.api_names.extend(front.endpoint.iter().map(|(host, _)| host.clone()));
+            if let Some(estate) = &mut record.estate {
+                (estate.front, estate.shared, estate.prepared_for) = (front, shared, prepared_for);
+            }
+        })
+        .await
+    }
+}
