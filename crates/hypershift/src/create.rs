@@ -12,7 +12,7 @@ use crate::keys::Credentials;
 use crate::management::{Management, name_of};
 use crate::platform::{Platform, aws, azure, bare, kubevirt, powervs};
 use crate::render::{Draft, Objects};
-use crate::{Printed, User, apply, bad_input, files, release, rollout};
+use crate::{Printed, User, apply, bad_input, compatibility, files, release, rollout};
 
 #[derive(Subcommand)]
 pub enum CreateCluster {
@@ -61,6 +61,7 @@ impl CreateCluster {
         let making = async {
             let objects = objects(platform, flags, &management, user).await?;
             if !flags.renders() {
+                compatibility::check_architecture(management().await?, flags, &objects, user).await?;
                 apply::apply(management().await?, &objects, user).await?;
             }
             Ok(objects)
@@ -86,6 +87,9 @@ async fn objects<'a>(
     user: &dyn User,
 ) -> Result<Objects> {
     flags.check().map_err(bad_input)?;
+    if flags.version_check {
+        compatibility::check_operator(management().await?).await?;
+    }
     let credentials = match platform.credentials_secret() {
         Some(name) => Credentials::from_secret(management().await?, name).await?,
         None if flags.pull_secret.is_empty() => return Err(bad_input("--pull-secret is required")),

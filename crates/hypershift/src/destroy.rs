@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use skeg_kube::{Id, Wait, reason};
 use skeg_spec::Span;
 
+use crate::force::Force;
 use crate::go_style::{CloudFlags, Unused};
 use crate::management::{Access, INFRA_LABEL, Management, name_of};
 use crate::render::PULL_SECRET;
@@ -31,6 +32,9 @@ pub struct DestroyCluster {
     #[arg(long, action = ArgAction::Set, default_value_t = true, default_missing_value = "true")]
     #[arg(num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     destroy_cloud_resources: bool,
+    /// After the grace period, remove the finalizers that hold the cluster; its machines may stay behind
+    #[arg(long)]
+    force: bool,
     /// Finds the Secrets of a HostedCluster that is gone already
     #[arg(long, default_value_t, value_name = "ID")]
     infra_id: String,
@@ -56,6 +60,9 @@ impl DestroyCluster {
             Some(cluster) => text(&cluster["spec"]["infraID"]).to_owned(),
             None => access.promptly(self.former_infra_id(management, id)).await?,
         };
+        if self.force && self.cluster_grace_period.0.is_zero() {
+            return Err(bad_input("--force acts when the grace period ends, and 0 has no end"));
+        }
         let platform = cluster.as_ref().map(|cluster| text(&cluster["spec"]["platform"]["type"]).to_lowercase());
         if let Some((given, actual)) = self.platform.as_ref().zip(platform.as_ref()).filter(|(one, other)| one != other)
         {
@@ -70,7 +77,16 @@ impl DestroyCluster {
             access.promptly(self.delete(management, id, cluster)).await?;
             let Management { api, kinds, .. } = management;
             let wait = Wait { api, kinds, id, deadline: limit, report: &|line| user.tell(line) };
-            wait.until_gone(|condition| condition.kind.ends_with("Destroyed") && condition.status != "True").await?;
+            match wait.until_gone(|condition| condition.kind.ends_with("Destroyed") && condition.status != "True").await
+            {
+                Err(error) if self.force && grace == Some(limit) => {
+                    user.tell(&format!(
+                        "{error:#}; removing it by force, which may leave machines and cloud resources behind"
+                    ));
+                    access.promptly(Force { management, user }.remove(id)).await?;
+                }
+                outcome => outcome?,
+            }
         }
         let leftovers = access.promptly(self.leftovers(management, &infra_id)).await?;
         for id in &leftovers {

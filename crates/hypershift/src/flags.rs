@@ -11,6 +11,7 @@ use skeg_spec::Span;
 use crate::management::Access;
 use crate::values::{self, Pair};
 
+pub const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
 const AVAILABILITY: [&str; 2] = ["SingleReplica", "HighlyAvailable"];
 const CAPABILITIES: [&str; 7] =
     ["ImageRegistry", "openshift-samples", "Insights", "baremetal", "Console", "NodeTuning", "Ingress"];
@@ -45,6 +46,9 @@ pub struct Flags {
     /// Wait until the release has rolled out
     #[arg(long)]
     pub wait: bool,
+    /// Fail unless the operator is built from the commit of HyperShift that this command follows
+    #[arg(long)]
+    pub version_check: bool,
     /// [default: the name with a random ending]
     #[arg(long, default_value_t, value_name = "ID")]
     pub infra_id: String,
@@ -148,7 +152,7 @@ pub struct Flags {
     #[arg(long, default_value_t, allow_negative_numbers = true, value_name = "N")]
     pub node_pool_replicas: i32,
     /// The processors of nodes
-    #[arg(long, default_value = "amd64", value_parser = ["amd64", "arm64", "ppc64le", "s390x"], ignore_case = true)]
+    #[arg(long, default_value = "amd64", value_parser = ARCHITECTURES, ignore_case = true)]
     pub arch: String,
     /// [default: InPlace on none and agent, else Replace]
     #[arg(long, value_parser = ["Replace", "InPlace"], ignore_case = true, value_name = "TYPE")]

@@ -3,10 +3,12 @@
 //! Nothing here talks to a cloud. Infrastructure is described by files.
 
 mod apply;
+mod compatibility;
 mod create;
 mod destroy;
 mod files;
 mod flags;
+mod force;
 mod go_style;
 mod keys;
 mod kubeconfig;

@@ -2,6 +2,7 @@
 
 mod login;
 mod manifest;
+mod platforms;
 mod pull;
 mod push;
 mod reference;

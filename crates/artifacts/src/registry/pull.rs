@@ -102,7 +102,7 @@ impl Repository {
         try_join_all(downloads).await.map(drop)
     }
 
-    async fn manifest(&self, name: &str) -> Result<(Vec<u8>, Manifest)> {
+    pub(super) async fn manifest(&self, name: &str) -> Result<(Vec<u8>, Manifest)> {
         let (headers, bytes) = self.client.document(&self.url(&format!("manifests/{name}"))?, MANIFEST_TYPES).await?;
         let announced = headers.get("docker-content-digest").and_then(|value| value.to_str().ok());
         if let Some(digest) = Some(name).filter(|name| name.contains(':')).or(announced) {

@@ -1,5 +1,6 @@
 //! `skeg hypershift`. No operator runs here: the tests write the statuses that it would.
 
+mod compatibility;
 mod inputs;
 mod life;
 mod reference;

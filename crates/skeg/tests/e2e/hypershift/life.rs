@@ -20,7 +20,7 @@ fn definition(kind: &str) -> Value {
     })
 }
 
-fn create(lab: &Lab, flags: &str) -> Command {
+pub fn create(lab: &Lab, flags: &str) -> Command {
     lab.skeg(&format!("hypershift create cluster none {COMMON} {flags}"))
 }
 
@@ -39,7 +39,7 @@ fn patch(lab: &Lab, object: &str, change: Value) {
 }
 
 #[track_caller]
-fn fails(command: Command, code: i32, cause: &str) {
+pub fn fails(command: Command, code: i32, cause: &str) {
     let output = command.exits(code);
     assert!(output.stderr.contains(cause), "{output:?}");
 }
@@ -68,6 +68,8 @@ fn a_cluster_is_applied_awaited_reached_and_destroyed_beside_another() {
         spares_what_exists(lab);
         hands_out_credentials(lab);
         destroys_only_its_own(lab);
+        super::compatibility::checks_the_operator_and_the_architecture(lab);
+        forces_only_its_own(lab);
     });
 }
 
@@ -163,4 +165,28 @@ fn destroys_only_its_own(lab: &Lab) {
     assert_eq!(names(lab), "two two admin own two-etcd-encryption-key two-pull-secret");
     destroy("--name two --yes").ok();
     assert_eq!(names(lab), "admin own");
+}
+
+fn forces_only_its_own(lab: &Lab) {
+    let held = json!({"metadata": {"finalizers": ["example.com/operator"]}});
+    for name in ["stuck", "other"] {
+        create(lab, &format!("--name {name}")).ok();
+        ["hostedcluster", "nodepool"].into_iter().for_each(|kind| patch(lab, &format!("{kind}/{name}"), held.clone()));
+    }
+    lab.kubectl("create namespace clusters-stuck").ok();
+    lab.kubectl("label namespace clusters-stuck hypershift.openshift.io/hosted-control-plane=true").ok();
+    lab.kubectl("create deployment api -n clusters-stuck --replicas 0 --image none").ok();
+    lab.kubectl("patch deployment api -n clusters-stuck --type merge -p").arg(held.to_string()).ok();
+    let force =
+        |name: &str| lab.skeg("hypershift destroy cluster --yes --force --cluster-grace-period 50ms --name").arg(name);
+    fails(force("stuck").words("--cluster-grace-period 0"), 2, "0 has no end");
+    let told = force("stuck").exits(0).stderr;
+    assert!(told.contains("from Deployment `clusters-stuck/api`") && told.contains("deleted Namespace"), "{told}");
+    assert!(!lab.kubectl("get namespace clusters-stuck").succeeds() && !names(lab).contains("stuck"));
+    assert_eq!(get(lab, "nodepool/other")["metadata"]["finalizers"], held["metadata"]["finalizers"]);
+
+    // This namespace only has the name of a control plane's.
+    lab.kubectl("create namespace clusters-other").ok();
+    force("other").ok();
+    assert_eq!(lab.kubectl("get namespace clusters-other -o jsonpath={.status.phase}").ok(), "Active");
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::inputs::{self, CLUSTERS, COMMON};
 use super::masked;
 use super::rendering::Folder;
+use crate::bundles::registry;
 use crate::lab::{self, Hosts};
 
 fn reference() -> PathBuf {
@@ -45,15 +46,20 @@ fn hypershift_s_own_definitions_accept_a_complete_cluster_on_each_platform() {
         lab.sh(script).arg(reference()).ok();
         lab.kubectl("create -f definitions.yaml").ok();
         lab.kubectl("wait --for condition=Established --timeout 2m -f definitions.yaml").ok();
+        // Where `--arch` has skeg look for the release, it finds none.
+        let (_, _registry) = (registry::set_up(lab), registry::start());
+        let create = |name: &str, flags: &str| {
+            let release = format!("--release-image {}/release:4.20.1", registry::REGISTRY);
+            lab.skeg(&format!("hypershift create cluster {flags} {COMMON} {release} --name {name}"))
+        };
         for (name, flags) in CLUSTERS {
-            lab.skeg(&format!("hypershift create cluster {flags} {COMMON} --name {name}")).ok();
+            create(name, flags).ok();
         }
         let count = |kind| lab.kubectl("get -n clusters -o name").arg(kind).ok().lines().count();
         assert_eq!((count("hostedclusters"), count("nodepools")), (CLUSTERS.len(), CLUSTERS.len() + 2));
 
         // The definitions' own rules are in force.
-        let refused =
-            lab.skeg(&format!("hypershift create cluster kubevirt {COMMON} --name arm --arch arm64")).exits(2);
+        let refused = create("arm", "kubevirt --arch arm64").exits(2);
         assert!(refused.stderr.contains("arm64 is only supported for"), "{refused:?}");
 
         for (name, _) in CLUSTERS {
