@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use skeg_protocol::agent::Config;
+use skeg_spec::Span;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
@@ -13,7 +14,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const DEADLINE: Duration = Duration::from_secs(3600);
 
 pub fn start(config: &Config) -> Task {
-    let (every, mut command) = (config.backups_every, Command::new(&config.program));
+    start_with(&config.program, config.backups_every)
+}
+
+pub fn start_with(program: &str, every: Option<Span>) -> Task {
+    let mut command = Command::new(program);
     // A bucket's credentials may be in root's `~/.aws`.
     command.args(["node", "back-up"]).env("HOME", "/root").stdin(Stdio::null()).kill_on_drop(true);
     Task::spawn(async move {

@@ -93,8 +93,8 @@ fn hosted_role() -> [Value; 2] {
     let rules = [
         rule("", "namespaces", "get create delete"),
         rule("", "nodes events secrets", "list"),
-        rule("", "persistentvolumeclaims", "list create"),
-        rule("", "pods", "get list watch delete"),
+        rule("", "persistentvolumeclaims", "get list create delete"),
+        rule("", "pods", "get list watch create delete"),
         rule("", "pods/log", "get"),
         rule("", "services configmaps secrets", keep),
         rule("apps", "statefulsets", keep),

@@ -221,7 +221,7 @@ fn summary(proposal: &Proposal) -> String {
     let headlines = proposal.plan.steps.iter().filter_map(|step| match step.action {
         Converge { component: Component::Kubelet, change: Change::Install, .. } => Some("add a node".into()),
         Converge { change: Change::Install, .. } | Make | Claim | Stage { .. } | AwaitReady | Hook { .. } => None,
-        Hosted(HostedStep::DeliverImage { .. } | HostedStep::Define { .. }) => None,
+        Hosted(HostedStep::DeliverImage { .. } | HostedStep::Rehearse { .. } | HostedStep::Define { .. }) => None,
         Rehearse | AddLearner | Promote | YieldLeadership | Stop { .. } | Drain | Uncordon | Destroy => None,
         action => (!action.is_bookkeeping()).then(|| action.to_string()),
     });

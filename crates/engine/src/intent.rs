@@ -27,6 +27,7 @@ impl Engine {
         }
         (record.cluster, record.rolling_back) = (cluster.clone(), false);
         record.inputs = read_inputs(&cluster.spec)?;
+        record.inputs.extend(crate::hosted::backup_credentials(&cluster.spec)?);
         record.source = cluster.spec.artifacts.source.or(record.source).or(self.options.default_source);
         self.intend_images(record, &cluster.spec).await?;
         if self.options.repin {

@@ -31,8 +31,8 @@ pub(crate) struct Run<'a> {
     pub addons: Option<crate::addons::Addons>,
     /// Whether this is the one command that may go on while the record has an unfinished restore.
     pub restores: AtomicBool,
-    /// Of a hosted control plane, once it has been reached.
-    pub management: tokio::sync::OnceCell<crate::hosted::Management>,
+    /// Of a hosted control plane.
+    pub management: crate::hosted::Link,
     lock: Option<&'a Lock>,
     /// What the store holds.
     stored: Mutex<Option<Record>>,
@@ -95,6 +95,7 @@ impl Engine {
         let working = async |lock: &Lock| {
             let (run, opening) = Run::open(self, subject, backed_up, Some(lock)).await?;
             let outcome = work(&run, opening).await;
+            run.management.release().await;
             let logged = run.log(ending(&outcome)).await;
             outcome.and_then(|value| logged.map(|()| value))
         };
@@ -144,6 +145,8 @@ impl<'a> Run<'a> {
                 (stored, record)
             }
         };
+        let management = crate::hosted::Link::default();
+        Box::pin(management.catch_up(engine, subject, &mut record, stored.is_none(), lock.is_some())).await?;
         if record.site.is_none() && record.spec().provider.is_local() {
             engine.place(&mut record).await?;
         }
@@ -152,14 +155,14 @@ impl<'a> Run<'a> {
         }
         let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
         let machines = Machines::new(engine, &record, holder).await?;
-        let is_new = stored.is_none() && backed_up.is_none();
+        let is_new = stored.is_none() && backed_up.is_none() && record.serial == 0;
         let addons = matches!(subject, Subject::File(_)).then(Default::default);
         let run = Self {
             engine,
             machines,
             addons,
             restores: false.into(),
-            management: Default::default(),
+            management,
             lock,
             stored: stored.into(),
             keepers: Default::default(),
@@ -239,7 +242,9 @@ impl<'a> Run<'a> {
         }
         record.serial += 1;
         self.locked()?.write(&record).await?;
-        let copy = serde_json::to_string(stored.insert(record))?;
+        // The next round begins by sending this copy again, and fails if it cannot.
+        _ = Box::pin(self.management.copy(stored.insert(record.clone()))).await;
+        let copy = serde_json::to_string(&record)?;
         let keepers = self.keepers.lock().unwrap().clone();
         // A control plane that misses this copy gets one when it is next seen.
         join_all(keepers.values().map(|keeper| keeper.call(WriteRecord(copy.as_str().into())))).await;

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use serde::Serialize;
+use skeg_spec::Version;
 
 use crate::graph::Graph;
-use crate::{Action, Change, Disturbance, Health, Level, Service, StepId, Wanted, World};
+use crate::{Action, Blocker, Change, Disturbance, Health, Level, Service, StepId, Wanted, World, check_etcd_path};
 
 #[derive(Clone, Debug)]
 pub struct Hosted {
@@ -17,10 +18,14 @@ pub struct Hosted {
     pub has_data: bool,
     /// What a new pod would be. `current` is whether that is as the file asks, at its own level.
     pub template: Option<Template>,
-    /// One for each replica. `current` is whether it is as the file asks, at the wanted level.
+    /// How many pods there are to be.
+    pub replicas: u32,
+    /// One for each that there is. `current` is whether it is as the file asks, at the wanted level.
     pub pods: Vec<Option<Service>>,
     /// The replica that has etcd's leader.
     pub leader: Option<u32>,
+    /// The version of the oldest etcd that runs, and the wanted one.
+    pub etcd: Option<(Version, Version)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +41,10 @@ pub enum HostedStep {
     DeliverImage {
         level: Level,
     },
+    /// Asks that image's programs whether they accept their flags and gates.
+    Rehearse {
+        level: Level,
+    },
     /// Says what new pods are, and has the missing ones made. No running pod is touched.
     Define {
         level: Level,
@@ -46,6 +55,15 @@ pub enum HostedStep {
         level: Level,
         change: Change,
     },
+    /// Makes the next pod, whose etcd member is a learner until it has caught up.
+    Add {
+        replica: u32,
+        level: Level,
+    },
+    /// Takes the last pod out of service, then out of etcd, and deletes it with its volume.
+    Remove {
+        replica: u32,
+    },
 }
 
 impl fmt::Display for HostedStep {
@@ -53,6 +71,9 @@ impl fmt::Display for HostedStep {
         match *self {
             Self::Publish => f.write_str("publish the control plane"),
             Self::DeliverImage { level } => write!(f, "deliver the image of {}", Level::of(level.version)),
+            Self::Rehearse { level } => write!(f, "check the control plane's flags against {level}"),
+            Self::Add { replica, .. } => write!(f, "add control-plane pod {replica}"),
+            Self::Remove { replica } => write!(f, "remove control-plane pod {replica} and its volume"),
             Self::Define { level } => write!(f, "define the control plane's pods at {level}"),
             Self::Converge { replica, level, change } => match change {
                 Change::Install => write!(f, "start control-plane pod {replica}"),
@@ -70,7 +91,17 @@ impl Hosted {
     }
 
     fn sick(&self) -> impl Iterator<Item = (u32, Option<Service>)> {
-        self.pods().filter(|(_, pod)| pod.is_none_or(|pod| pod.health != Health::Healthy))
+        self.pods().filter(|(_, pod)| !is_healthy(pod))
+    }
+
+    /// Pods leave from the last on, and a sick one can leave as it is. Behind a healthy one it must be repaired.
+    fn sick_and_needed(&self) -> impl Iterator<Item = (u32, Option<Service>)> {
+        let up_to_last_healthy = self.pods.iter().rposition(is_healthy).map_or(0, |last| last as u32 + 1);
+        self.sick().filter(move |(replica, _)| *replica < self.replicas.max(up_to_last_healthy))
+    }
+
+    fn count(&self) -> u32 {
+        self.pods.len() as u32
     }
 
     fn is_defined_at(&self, level: Level) -> bool {
@@ -84,20 +115,30 @@ impl Hosted {
     }
 
     pub(crate) fn is_recovering(&self) -> bool {
-        self.sick().next().is_some()
+        self.sick_and_needed().next().is_some()
     }
 
     /// Whether a roll has something to do once every pod is up.
     pub(crate) fn is_outdated(&self) -> bool {
         let has_old_pod = self.pods.iter().flatten().any(|pod| pod.health == Health::Healthy && !pod.current);
         let level = self.wanted.level;
-        has_old_pod || if self.is_recovering() { self.repair_level() != level } else { !self.is_defined_at(level) }
+        has_old_pod
+            || self.count() != self.replicas
+            || if self.is_recovering() { self.repair_level() != level } else { !self.is_defined_at(level) }
     }
 
     /// Whether its first pod is about to take another version.
     pub(crate) fn begins_to_move(&self) -> bool {
         self.pods.iter().flatten().all(|pod| pod.level != self.wanted.level)
     }
+
+    pub(crate) fn objection(&self) -> Option<Blocker> {
+        self.etcd.and_then(|(from, to)| check_etcd_path(from, to).err())
+    }
+}
+
+fn is_healthy(pod: &Option<Service>) -> bool {
+    pod.is_some_and(|pod| pod.health == Health::Healthy)
 }
 
 fn add(graph: &mut Graph, step: HostedStep, after: impl IntoIterator<Item = StepId>) -> StepId {
@@ -109,12 +150,14 @@ pub(crate) fn bring_up(world: &World, graph: &mut Graph) -> Option<StepId> {
     let hosted = world.hosted.as_ref()?;
     let mut last = (!hosted.published).then(|| add(graph, HostedStep::Publish, None));
     let (level, fails) = (hosted.repair_level(), |pod: &Service| pod.health == Health::Failing);
-    if hosted.is_recovering() && (!hosted.is_defined_at(level) || hosted.pods.iter().flatten().any(fails)) {
+    // Where nothing answers, etcd may need the vote of one that is to leave.
+    let sick: Vec<_> = if world.api.is_some() { hosted.sick_and_needed().collect() } else { hosted.sick().collect() };
+    if sick.iter().any(|(_, pod)| !hosted.is_defined_at(level) || pod.as_ref().is_some_and(fails)) {
         let delivered = add(graph, HostedStep::DeliverImage { level }, last);
         last = Some(add(graph, HostedStep::Define { level }, [delivered]));
     }
     let mut started = Vec::from_iter(last);
-    for (replica, pod) in hosted.sick() {
+    for (replica, pod) in sick {
         let change = if pod.as_ref().is_some_and(fails) { Change::Repair } else { Change::Install };
         started.push(add(graph, HostedStep::Converge { replica, level, change }, last));
     }
@@ -127,21 +170,38 @@ pub(crate) fn bring_up(world: &World, graph: &mut Graph) -> Option<StepId> {
     answering
 }
 
-/// One pod at a time, and etcd's leader last so that it hands on once.
-pub(crate) fn roll(hosted: &Hosted, graph: &mut Graph, after: Option<StepId>) -> Option<StepId> {
+/// What comes before a roll, and changes nothing of the cluster.
+pub(crate) fn prepare(hosted: &Hosted, graph: &mut Graph, after: Option<StepId>) -> Option<StepId> {
     if !hosted.is_outdated() {
         return after;
     }
     let level = hosted.wanted.level;
     let delivered = add(graph, HostedStep::DeliverImage { level }, after);
-    let mut last = add(graph, HostedStep::Define { level }, [delivered]);
+    Some(if hosted.begins_to_move() { add(graph, HostedStep::Rehearse { level }, [delivered]) } else { delivered })
+}
+
+/// One pod at a time, and etcd's leader last so that it hands on once. New ones come at the end, since it is from the
+/// replaced pods that workers learn to look for them.
+pub(crate) fn roll(hosted: &Hosted, graph: &mut Graph, mut last: Option<StepId>) -> Option<StepId> {
+    if !hosted.is_outdated() {
+        return last;
+    }
+    let level = hosted.wanted.level;
+    let mut then = |step, disturbance| {
+        let step = add(graph, step, last);
+        last = Some(graph.disturbs(step, disturbance));
+    };
+    (hosted.replicas..hosted.count())
+        .rev()
+        .for_each(|replica| then(HostedStep::Remove { replica }, Disturbance::Destroy));
+    then(HostedStep::Define { level }, Disturbance::None);
     let mut old: Vec<_> = hosted.pods().filter_map(|(replica, pod)| Some((replica, pod?))).collect();
-    old.retain(|(_, pod)| !pod.current);
+    old.retain(|(replica, pod)| !pod.current && *replica < hosted.replicas);
     old.sort_by_key(|(replica, _)| Some(*replica) == hosted.leader);
     for (replica, pod) in old {
         let change = if pod.level == level { Change::Reconfigure } else { Change::From(pod.level) };
-        let step = add(graph, HostedStep::Converge { replica, level, change }, [last]);
-        last = graph.disturbs(step, Disturbance::Restart);
+        then(HostedStep::Converge { replica, level, change }, Disturbance::Restart);
     }
-    Some(last)
+    (hosted.count()..hosted.replicas).for_each(|replica| then(HostedStep::Add { replica, level }, Disturbance::None));
+    last
 }

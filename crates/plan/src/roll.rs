@@ -101,6 +101,7 @@ impl Roll<'_> {
     fn objections(&self, nodes: &[&Node]) -> Vec<Blocker> {
         let world = self.world;
         let mut objections = world.obstacles.clone();
+        objections.extend(world.hosted.as_ref().and_then(Hosted::objection));
         let etcd_moves = nodes.iter().filter_map(|node| Some((self.old_level(node, Etcd)?, node.wanted[&Etcd].level)));
         objections.extend(etcd_moves.filter_map(|(from, to)| check_etcd_path(from.version, to.version).err()));
         let takes_one_down = |node: &&Node| {
@@ -126,6 +127,7 @@ impl Roll<'_> {
         let moves = |roll: &Self, components: &[Component]| {
             nodes.iter().any(|node| components.iter().any(|&component| roll.old_level(node, component).is_some()))
         };
+        last = world.hosted.as_ref().map_or(last, |hosted| crate::hosted::prepare(hosted, self.graph, last));
         if moves(self, &[ApiServer, ControllerManager, Scheduler, Kubelet, KubeProxy]) {
             last = Some(self.graph.on_cluster(Action::Rehearse, last));
         }

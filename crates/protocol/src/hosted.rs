@@ -31,12 +31,14 @@ pub const TUNNEL_PORT: u16 = 8132;
 /// It is in every API server's certificate, so that no client depends on the address that it took.
 pub const SERVER_NAME: &str = "kubernetes";
 
-/// The variables that tell a pod its name, how many there are, which restored data to take, and which pod may join
+/// The variables that tell a pod its name, how many there are to be, which restored data to take, and which pod may join
 /// etcd with an empty volume.
 pub const POD_VARIABLE: &str = "SKEG_POD";
 pub const REPLICAS_VARIABLE: &str = "SKEG_REPLICAS";
 pub const SEED_VARIABLE: &str = "SKEG_SEED";
 pub const JOIN_VARIABLE: &str = "SKEG_JOIN";
+/// The time between two scheduled backups, if there are any.
+pub const BACKUPS_VARIABLE: &str = "SKEG_BACKUPS_EVERY";
 /// The last words of an etcd container that may not start, since a member that forgets its votes is unsafe.
 pub const EMPTY_VOLUME: &str = "its volume holds no etcd data";
 
@@ -71,6 +73,15 @@ pub struct Remote {
 pub struct Greeting {
     pub replica: u8,
     pub replicas: u8,
+}
+
+impl Greeting {
+    /// Of the pod in which this process runs.
+    pub fn of_this_pod() -> Result<Self> {
+        let number = |name| std::env::var(name).ok()?.rsplit('-').next()?.parse().ok();
+        let numbers = number(POD_VARIABLE).zip(number(REPLICAS_VARIABLE));
+        numbers.map(|(replica, replicas)| Self { replica, replicas }).context("this is no pod of a control plane")
+    }
 }
 
 /// Reaches whichever replica the Service picks.

@@ -34,6 +34,8 @@ pub fn dispatch(arguments: &[&str]) -> Option<ExitCode> {
         #[cfg(target_os = "linux")]
         ["hosted", "linger"] => skeg_node::hosted::linger(),
         #[cfg(target_os = "linux")]
+        ["hosted", "retire"] => skeg_node::hosted::retire(),
+        #[cfg(target_os = "linux")]
         ["hosted", "pause"] => skeg_node::hosted::pause(),
         #[cfg(target_os = "linux")]
         ["hosted", "resume", seconds] => skeg_node::hosted::resume(seconds),

@@ -28,6 +28,10 @@ pub struct Hosted {
     /// Where the pods' image is pushed, as `HOST/PATH`. A management cluster in skeg's state needs none.
     #[serde(skip_serializing_if = "is_default")]
     pub registry: Option<String>,
+    /// An AWS credentials file, whose `default` profile the pods use for the bucket in `backups.to`.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub backup_credentials_file: Option<PathBuf>,
     #[serde(skip_serializing_if = "is_default")]
     pub publish: Publish,
     pub storage: Storage,
@@ -141,7 +145,7 @@ impl Spec {
         self.control_plane.hosted.is_some()
     }
 
-    /// How many pods the control plane has.
+    /// How many pods the control plane is to have.
     pub fn hosted_replicas(&self) -> u32 {
         if self.is_hosted() { self.control_plane.replicas.unwrap_or(1) } else { 0 }
     }

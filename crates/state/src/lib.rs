@@ -18,7 +18,7 @@ pub use folders::Folders;
 pub use history::{Entry, Outcome};
 pub use holder::{Holder, Locked};
 pub use lease::Lease;
-pub use shelf::{SYSTEM_NAMESPACE, Shelf, has_leader, lead};
+pub use shelf::{SYSTEM_NAMESPACE, Shelf, has_leader, lead, lock_namespace};
 pub use store::{Location, Lock, Store, is_name};
 
 /// An environment variable, unless it is empty.

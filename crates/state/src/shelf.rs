@@ -21,7 +21,6 @@ use crate::{Holder, history};
 /// Where the controller runs, and keeps state.
 pub const SYSTEM_NAMESPACE: &str = "skeg-system";
 const SECRETS: &str = "/api/v1/namespaces/skeg-system/secrets";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/skeg-system/leases";
 const LEADER: &str = "controller";
 const DOCUMENT: &str = "state.json";
 /// On a Secret that has a document: the namespace of its cluster.
@@ -46,12 +45,17 @@ impl fmt::Debug for Shelf {
 
 /// Makes this process the controller that acts. Fails with [`Locked`](crate::Locked) while another one is.
 pub async fn lead(api: &Api, holder: Holder) -> Result<Lease> {
-    Lease::acquire(LeaseObject { api: api.clone(), name: LEADER.into() }, holder).await
+    Lease::acquire(LeaseObject::new(api, SYSTEM_NAMESPACE, LEADER), holder).await
+}
+
+/// Keeps other states away from the hosted control plane in `namespace`.
+pub async fn lock_namespace(api: &Api, namespace: &str, holder: Holder) -> Result<Lease> {
+    Lease::acquire(LeaseObject::new(api, namespace, "skeg"), holder).await
 }
 
 /// Whether a controller has taken the lead, and not given it up.
 pub async fn has_leader(api: &Api) -> Result<bool> {
-    let lease: Option<Value> = api.get(&format!("{LEASES}/{LEADER}")).await?;
+    let lease: Option<Value> = api.get(&LeaseObject::new(api, SYSTEM_NAMESPACE, LEADER).path()).await?;
     Ok(lease.is_some_and(|lease| lease["spec"]["holderIdentity"].is_string()))
 }
 
@@ -82,13 +86,25 @@ async fn swap(api: &Api, collection: &str, name: &str, tag: Option<&str>, mut ob
 
 struct LeaseObject {
     api: Api,
+    collection: String,
     name: String,
+}
+
+impl LeaseObject {
+    fn new(api: &Api, namespace: &str, name: &str) -> Self {
+        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        Self { api: api.clone(), collection, name: name.into() }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, self.name)
+    }
 }
 
 #[async_trait]
 impl Slot for LeaseObject {
     async fn get(&self) -> Result<Option<Version>> {
-        let Some(lease) = self.api.get::<Value>(&format!("{LEASES}/{}", self.name)).await? else { return Ok(None) };
+        let Some(lease) = self.api.get::<Value>(&self.path()).await? else { return Ok(None) };
         let content = lease["metadata"]["annotations"][RECORD].as_str().unwrap_or_default().into();
         Ok(Some(Version { content, tag: tag(&lease)? }))
     }
@@ -99,7 +115,7 @@ impl Slot for LeaseObject {
             "metadata": {"annotations": {RECORD: String::from_utf8(content)?}},
             "spec": {"holderIdentity": record["holder"]["who"]},
         });
-        swap(&self.api, LEASES, &self.name, expected, lease).await?.as_ref().map(tag).transpose()
+        swap(&self.api, &self.collection, &self.name, expected, lease).await?.as_ref().map(tag).transpose()
     }
 }
 
@@ -131,7 +147,8 @@ impl Backend for Shelf {
     }
 
     async fn lock(&self, name: &str, holder: Holder) -> Result<Box<dyn Held>> {
-        let lease = Lease::acquire(LeaseObject { api: self.api.clone(), name: self.object_name(name) }, holder).await?;
+        let lease =
+            Lease::acquire(LeaseObject::new(&self.api, SYSTEM_NAMESPACE, &self.object_name(name)), holder).await?;
         let hold = Hold { shelf: self.clone(), cluster: name.into(), lease };
         if hold.lease.taken_over {
             hold.fence().await?;

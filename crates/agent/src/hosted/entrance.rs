@@ -1,14 +1,12 @@
 //! The tunnel's port. It lets in this cluster's nodes, and skeg.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::Stdio;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use skeg_protocol::hosted::{
-    AGENT_PROTOCOL, OPERATOR_PROTOCOL, POD_VARIABLE, REPLICAS_VARIABLE, SKEG, TUNNEL_PORT, server_config,
-};
+use skeg_protocol::hosted::{AGENT_PROTOCOL, Greeting, OPERATOR_PROTOCOL, SKEG, TUNNEL_PORT, server_config};
 use skeg_protocol::paths;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -38,10 +36,11 @@ enum Caller {
 }
 
 pub async fn listen(api: Api, tunnels: Rc<Tunnels>) -> Result<()> {
-    let number = |name| std::env::var(name).ok()?.rsplit('-').next()?.parse::<u8>().ok();
-    let greeting = number(POD_VARIABLE).zip(number(REPLICAS_VARIABLE)).context("this is no pod of a control plane")?;
+    let Greeting { replica, replicas } = Greeting::of_this_pod()?;
     // Where the kernel has IPv6, that socket takes both families.
-    let listener = TcpListener::bind(&[(std::net::Ipv6Addr::UNSPECIFIED, TUNNEL_PORT).into(), any_ipv4()][..]).await;
+    let anywhere: [SocketAddr; 2] =
+        [(Ipv6Addr::UNSPECIFIED, TUNNEL_PORT).into(), (Ipv4Addr::UNSPECIFIED, TUNNEL_PORT).into()];
+    let listener = TcpListener::bind(&anywhere[..]).await;
     let listener = listener.with_context(|| format!("cannot listen on port {TUNNEL_PORT}"))?;
     let (strangers, mut retry) = (std::sync::Arc::new(Semaphore::new(MOST_STRANGERS)), Retry::default());
     loop {
@@ -57,7 +56,7 @@ pub async fn listen(api: Api, tunnels: Rc<Tunnels>) -> Result<()> {
         tokio::task::spawn_local(async move {
             let (mut stream, caller) = timeout(ADMISSION_DEADLINE, admit(socket, &api)).await??;
             drop(place);
-            stream.write_all(&<[u8; 2]>::from(greeting)).await?;
+            stream.write_all(&[replica, replicas]).await?;
             stream.flush().await?;
             match caller {
                 Caller::Node(node, peer) => hold(stream, node, peer, &api, &tunnels).await,
@@ -65,10 +64,6 @@ pub async fn listen(api: Api, tunnels: Rc<Tunnels>) -> Result<()> {
             }
         });
     }
-}
-
-fn any_ipv4() -> std::net::SocketAddr {
-    (Ipv4Addr::UNSPECIFIED, TUNNEL_PORT).into()
 }
 
 async fn admit(socket: TcpStream, api: &Api) -> Result<(Stream, Caller)> {

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use skeg_pki::KeyPair;
+use skeg_protocol::hosted::{BACKUPS_VARIABLE, SKEG};
 use skeg_protocol::paths;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -19,7 +20,7 @@ use tokio::sync::watch;
 pub use self::worker::{prepare, start};
 use crate::api::Api;
 use crate::balancer::Servers;
-use crate::{renewal, volumes};
+use crate::{backups, renewal, volumes};
 
 /// Runs in a control plane's pod until SIGTERM.
 pub async fn serve() -> Result<()> {
@@ -28,6 +29,7 @@ pub async fn serve() -> Result<()> {
     let (_, servers) = watch::channel(Servers { health: Default::default(), own: None });
     let api = Api::new(&format!("{}/skeg-agent.conf", paths::KUBERNETES), servers);
     let tunnels = Rc::new(egress::Tunnels::default());
+    let _backups = backups::start_with(SKEG, std::env::var(BACKUPS_VARIABLE).ok().and_then(|every| every.parse().ok()));
     tokio::select! {
         failed = entrance::listen(api.clone(), tunnels.clone()) => failed,
         failed = egress::listen(tunnels) => failed,

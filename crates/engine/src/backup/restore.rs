@@ -5,10 +5,10 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
-use skeg_plan::Action;
+use skeg_plan::{Action, Level};
 use skeg_protocol::calls::{DropSeeds, Retire, SeedEtcd, Stop};
 use skeg_protocol::paths::SNAPSHOTS;
 use skeg_protocol::{Connection, ProgramName};
@@ -110,17 +110,15 @@ impl Run<'_> {
                 (manifest.version, format!("its backup of {}", manifest.created))
             }
             Source::Member(node) => {
-                survey.record.member(node)?;
-                if survey.view.etcd.is_some() && !is_repeat {
+                let levels = match &survey.hosted {
+                    Some(view) => view.check_survivor(&survey.record, node).map(|()| view.levels())?,
+                    None => check_survivor(survey, node, is_repeat)?,
+                };
+                let has_quorum = survey.hosted.as_ref().map_or(survey.view.etcd.is_some(), |view| view.has_quorum());
+                if has_quorum && !is_repeat {
                     refuse!("etcd has a quorum, so there is nothing to recover; `skeg apply` replaces lost members");
                 }
-                let is_off = matches!(survey.roster.sights[*node], Sight::Off);
-                if !(is_repeat || is_off || survey.seen(node).is_some_and(|seen| seen.observation.etcd_data)) {
-                    refuse!("`{node}` is out of reach, or holds no etcd data");
-                }
-                let seen = survey.roster.sights.values().filter_map(Sight::observation);
-                let api_servers = seen.filter_map(|seen| seen.services.get(&Component::ApiServer));
-                (data_version(&survey.record, api_servers.map(level))?, format!("what `{node}` holds"))
+                (data_version(&survey.record, levels.into_iter())?, format!("what `{node}` holds"))
             }
         };
         let mut wanted = survey.record.clone();
@@ -205,9 +203,8 @@ impl Run<'_> {
                 revision_bump,
             };
             let connection = connect(member).await?;
-            self.engine
-                .step(Some(name), "prepare the restored data", source.send(self, record, id, &connection, call))
-                .await
+            let reach = async |node: &str| self.machines.connect(&record.machine(record.member(node)?)).await;
+            self.engine.step(Some(name), "prepare the restored data", source.send(reach, id, &connection, call)).await
         };
         let seeded = gather(join_all(founders.iter().copied().map(seed)).await);
         if seeded.is_err() {
@@ -279,13 +276,16 @@ impl Run<'_> {
                 id: id.into(),
                 etcd: etcd.clone(),
                 size,
-                has_checksum: true,
+                has_checksum: matches!(source, Source::Archive(_)),
                 name: name.clone(),
                 peer_url: tenant.peer_url(name),
                 founders: tenant.peers(),
                 revision_bump,
             };
-            let sending = source.send(self, record, id, connection, call);
+            // On one connection, the survivor copies its database once for all.
+            let reach =
+                async |pod: &str| Ok(volumes.iter().find(|(name, _)| name == pod).context("no such pod")?.1.clone());
+            let sending = source.send(reach, id, connection, call);
             self.engine.step(Some(name), "prepare the restored data", sending).await
         };
         gather(join_all(volumes.iter().map(seed)).await).map(drop)
@@ -303,6 +303,17 @@ fn can_go_on(restoring: &Restoring, survey: &Survey) -> bool {
     restoring.progress > Progress::Retiring
         && survey.record.founded
         && (has_data || is_off || survey.hosted.as_ref().is_some_and(|it| it.has_data))
+}
+
+/// Returns the levels of the API servers that may have written to its data.
+fn check_survivor(survey: &Survey, node: &str, is_repeat: bool) -> Result<Vec<Level>> {
+    survey.record.member(node)?;
+    let is_off = matches!(survey.roster.sights[node], Sight::Off);
+    if !(is_repeat || is_off || survey.seen(node).is_some_and(|seen| seen.observation.etcd_data)) {
+        refuse!("`{node}` is out of reach, or holds no etcd data");
+    }
+    let seen = survey.roster.sights.values().filter_map(Sight::observation);
+    Ok(seen.filter_map(|seen| seen.services.get(&Component::ApiServer)).map(level).collect())
 }
 
 fn refuse_absentees(survey: &Survey) -> Result<()> {

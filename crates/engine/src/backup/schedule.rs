@@ -34,9 +34,14 @@ pub async fn back_up_if_due(node: Connection) -> Result<Option<Written>> {
         return Ok(None);
     }
 
-    let seen = observe(&node).await?;
-    ensure!(is_healthy(&seen, Component::Etcd), "no backup was taken: this node's etcd member is not healthy");
-    let version = data_version(&record, seen.services.get(&Component::ApiServer).map(level).into_iter())?;
+    let api_server = if record.spec().is_hosted() {
+        Some(crate::hosted::level_in_this_pod(&node).await?)
+    } else {
+        let seen = observe(&node).await?;
+        ensure!(is_healthy(&seen, Component::Etcd), "no backup was taken: this node's etcd member is not healthy");
+        seen.services.get(&Component::ApiServer).map(level)
+    };
+    let version = data_version(&record, api_server.into_iter())?;
     let (size, snapshot) = node.download(StreamEtcd).await?;
     let contents = Contents::new(record, version, size)?;
     let file = place.join(&file_name(&stem, &contents));

@@ -17,7 +17,6 @@ use super::blocking;
 use super::place::Place;
 use crate::machines::key;
 use crate::record::Record;
-use crate::run::Run;
 use crate::{BadInput, refuse};
 
 /// More revisions than a cluster makes in a second, and than any clock's error could hide.
@@ -125,18 +124,17 @@ impl Source<'_> {
         LEAST_BUMP + REVISIONS_A_SECOND * age.max(0).unsigned_abs()
     }
 
-    /// Streams the snapshot to one founder. `call` is given its size.
+    /// Streams the snapshot to one founder. `reach` connects to a surviving member, and `call` is given the size.
     pub async fn send(
         &self,
-        run: &Run<'_>,
-        record: &Record,
+        reach: impl AsyncFnOnce(&str) -> Result<Connection>,
         id: &str,
         to: &Connection,
         call: impl FnOnce(u64) -> SeedEtcd,
     ) -> Result<()> {
         match self {
             Self::Member(node) => {
-                let survivor = run.machines.connect(&record.machine(record.member(node)?)).await?;
+                let survivor = reach(node).await?;
                 let salvaged = survivor.download(SalvageEtcd { id: id.into() }).await;
                 let (size, database) = salvaged.with_context(|| format!("cannot read etcd's data on `{node}`"))?;
                 to.upload(call(size), database).await

@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use jiff::Timestamp;
-use skeg_protocol::{calls, paths};
-use skeg_providers::Machine;
+use skeg_protocol::{Connection, calls, paths};
 use skeg_spec::Backups;
 
 use super::{Area, Finding};
@@ -53,10 +52,14 @@ fn unfinished(survey: &Survey) -> Option<Finding> {
 async fn backups(run: &Run<'_>, survey: &Survey) -> Option<Finding> {
     let (record, spec) = (&survey.record, survey.record.spec());
     let Some(schedule) = &spec.backups else {
-        let matters = record.site.is_none() && !spec.is_hosted() && spec.control_plane.external_etcd.is_none();
+        let matters = record.site.is_none() && spec.control_plane.external_etcd.is_none();
         return matters.then(|| Area::Backups.warning("no backups are scheduled", "set `backups` in the cluster file"));
     };
-    let lists = join_all(survey.control_plane.nodes.iter().map(|node| list(run, node, schedule))).await;
+    let on_node = async |node| list(&run.machines.connect(node).await?, schedule).await;
+    let lists = match survey.hosted {
+        Some(_) => vec![async { list(&survey.any_etcd_member().await?.1, schedule).await }.await],
+        None => join_all(survey.control_plane.nodes.iter().map(on_node)).await,
+    };
     let ours = format!("/{}-", crate::backup::scheduled_stem(record));
     let newest = lists.iter().flatten().flatten().filter(|file| file.location.contains(&ours)).map(|file| file.written);
     let what = match (newest.max(), lists.into_iter().find_map(Result::err)) {
@@ -73,10 +76,10 @@ async fn backups(run: &Run<'_>, survey: &Survey) -> Option<Finding> {
 }
 
 /// The node lists them, since the folder or the bucket's credentials are its own.
-async fn list(run: &Run<'_>, node: &Machine, schedule: &Backups) -> Result<Vec<BackupFile>> {
+async fn list(node: &Connection, schedule: &Backups) -> Result<Vec<BackupFile>> {
     let command = [&format!("{}/skeg", paths::BIN), "backups", "list", "-o", "json", "--", &schedule.to];
     let call =
         calls::Run { command: command.map(Into::into).into(), env: Default::default(), deadline: LISTING_DEADLINE };
-    let listed = run.machines.connect(node).await?.call(call).await?;
+    let listed = node.call(call).await?;
     serde_json::from_str(&listed).context("cannot read the list of backups")
 }

@@ -1,26 +1,22 @@
-//! The hosted part of `stop`, `delete`, `status`, `logs`, `render` and `restore`.
-
-use std::time::Duration;
+//! The hosted part of `stop`, `delete`, `status`, `certs`, `logs` and `render`.
 
 use anyhow::{Result, ensure};
 use futures::future::{join_all, try_join_all};
-use serde_json::{Value, json};
-use skeg_kube::{poll, unless};
-use skeg_plan::{Action, Health, HostedStep, Level};
+use serde_json::Value;
+use skeg_kube::poll;
+use skeg_plan::{Health, Level};
+use skeg_protocol::Body;
 use skeg_protocol::certificates::{Held, ListCertificates};
-use skeg_protocol::{Body, Connection};
 use skeg_render::hosted::{COMPONENTS, pod_name};
 use skeg_spec::{CONTROL_PLANE_POOL, Cluster, Component, Role};
 
 use super::management::{Management, items};
 use super::pods::{Pod, container_health};
 use super::{Direct, View, reach};
-use crate::execute::Executor;
 use crate::record::Record;
 use crate::releases::Fetch;
 use crate::run::Run;
-use crate::survey::Survey;
-use crate::{ComponentStatus, Engine, NodeStatus, refuse, retry};
+use crate::{ComponentStatus, Engine, NodeStatus, refuse};
 
 impl Run<'_> {
     /// Scales the pods to zero. Their volumes and the published address stay.
@@ -33,10 +29,9 @@ impl Run<'_> {
             if !management.has_namespace(record).await? {
                 return Ok(());
             }
-            let none = json!({"spec": {"replicas": 0}});
-            unless(404, management.api.merge(&management.stateful_set_path(), &none).await)?;
+            management.scale(0).await?;
             let left = || async {
-                let pods = management.pods(record.spec().hosted_replicas()).await?;
+                let pods = management.pods(record.replicas()).await?;
                 Ok(pods.into_iter().flatten().next().map(|pod| format!("pod `{}` has not ended", pod.metadata.name)))
             };
             poll(self.engine.options.timeout, left).await
@@ -61,9 +56,15 @@ impl Run<'_> {
         let left = || async {
             let Some(namespace) = management.own_namespace(record).await? else { return Ok(None) };
             if namespace["metadata"]["deletionTimestamp"].is_null() {
-                // The namespace's controller would wait five seconds before it began with the pods.
-                management.api.delete(&management.stateful_set_path()).await?;
+                // The namespace's controller first looks after five seconds. If it then finds a pod or a claim, it
+                // looks again only after half their grace.
                 management.api.delete(&management.namespace_path()).await?;
+                management.api.delete(&management.stateful_set_path()).await?;
+                let clear = async |replica| {
+                    management.kill_pod(replica).await?;
+                    management.api.delete(&management.claim_path(replica)).await
+                };
+                try_join_all((0..record.replicas()).map(clear)).await?;
             }
             let held = items(&namespace["status"]["conditions"]).filter(|condition| condition["status"] == "True");
             let why: Vec<_> = held.filter_map(|condition| condition["message"].as_str()).collect();
@@ -82,44 +83,7 @@ impl Run<'_> {
             let held = async { direct.pod(Some(&pod)).await?.1.call(ListCertificates).await }.await;
             (pod, held)
         };
-        Ok(join_all((0..record.spec().hosted_replicas()).map(pod_name).map(list)).await)
-    }
-
-    /// A restore may go to another management cluster than the one that was lost.
-    pub(crate) async fn rehome(&self, record: &mut Record) -> Result<()> {
-        if record.spec().is_hosted() {
-            let management = self.management.get_or_try_init(|| Management::open(record)).await?;
-            if record.published.take_if(|published| published.management != management.identity).is_some() {
-                self.engine.notice("this is another management cluster; the control plane on the former is left there");
-            }
-        }
-        Ok(())
-    }
-
-    /// Has the address and the image there, which disturbs nothing. Returns whether to look again.
-    pub(crate) async fn prepare_hosted(&self, survey: &Survey) -> Result<bool> {
-        let Some(view) = &survey.hosted else { return Ok(false) };
-        let image = HostedStep::DeliverImage { level: survey.stage.control_plane };
-        for step in (!view.is_published).then_some(HostedStep::Publish).into_iter().chain([image]) {
-            Executor::new(self, survey).perform_on_cluster(Action::Hosted(step)).await?;
-        }
-        Ok(!view.is_published)
-    }
-
-    /// Stops every component, and answers a connection to each volume, with its member's name.
-    pub(crate) async fn open_hosted_volumes(&self, survey: &Survey) -> Result<Vec<(String, Connection)>> {
-        let (record, view, timeout) = (&survey.record, survey.hosted()?, self.engine.options.timeout);
-        let idle =
-            record.workload(&view.skeg, survey.stage.control_plane, |tenant, build| tenant.idle_workload(build))?;
-        view.management.define(&idle).await?;
-        let replicas = 0..record.spec().hosted_replicas();
-        let replace = |replica| view.management.replace_pod(replica, &idle.fingerprint, None, timeout);
-        try_join_all(replicas.clone().map(replace)).await?;
-        let open = async |replica| {
-            let (direct, name) = (view.direct()?, pod_name(replica));
-            retry(timeout, Duration::from_millis(100), || direct.pod(Some(&name))).await
-        };
-        try_join_all(replicas.map(open)).await
+        Ok(join_all(record.pod_names().map(list)).await)
     }
 }
 
@@ -153,10 +117,7 @@ impl View {
             let name: Component = container["name"].as_str()?.parse().ok()?;
             let level = match name {
                 Component::Agent => Level::of(self.skeg.program.version),
-                // The folder of a program is `NAME-VERSION-DIGEST`.
-                Component::Etcd => {
-                    Level::of(pod.spec["containers"][0]["args"][0].as_str()?.split('-').nth(1)?.parse().ok()?)
-                }
+                Component::Etcd => Level::of(pod.etcd_version()?),
                 _ => pod.level()?,
             };
             let health = if is_healthy { Health::Healthy } else { container_health(container) };
@@ -176,7 +137,7 @@ impl Engine {
         lines: u32,
         follow: bool,
     ) -> Result<Option<Body>> {
-        let mut pods = (0..record.spec().hosted_replicas()).map(pod_name);
+        let mut pods = record.pod_names();
         let runs_there = COMPONENTS.contains(&component);
         let Some(pod) = pods.find(|pod| node.map_or(runs_there, |node| node == pod)) else { return Ok(None) };
         if !runs_there {
@@ -198,7 +159,7 @@ impl Engine {
         self.pin(&mut record, version, hosted.arch(), Fetch::Yes).await?;
         record.api_names.extend(hosted.publish.address.clone());
         let skeg = self.hosted_skeg(&record).await?;
-        let workload = record.workload(&skeg, Level::of(version), |tenant, build| tenant.workload(build))?;
+        let workload = record.workload(&skeg, Level::of(version))?;
         let mut objects = vec![record.tenant()?.namespace_object()];
         objects.extend(record.surroundings()?);
         objects.extend(with_secrets.then_some(workload.secret).into_iter().chain([workload.stateful_set]));

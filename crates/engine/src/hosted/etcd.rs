@@ -1,4 +1,4 @@
-//! The etcd of a hosted control plane: its leader, a member that has lost its volume, and its size.
+//! The etcd of a hosted control plane: its leader and its size.
 
 use std::time::Duration;
 
@@ -6,22 +6,22 @@ use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use skeg_providers::Machine;
-use skeg_render::hosted::{Beginning, pod_name};
+use skeg_render::hosted::pod_name;
 
 use super::management::items;
 use super::reach::run;
 use super::{Direct, View};
+use crate::Defragmented;
 use crate::etcd::ask;
 use crate::record::Record;
 use crate::run::Run;
 use crate::survey::Survey;
-use crate::{Defragmented, retry};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
 impl Direct {
     /// A call to any member.
-    async fn etcd(&self, call: &str, request: Value) -> Result<Value> {
+    pub(super) async fn etcd(&self, call: &str, request: Value) -> Result<Value> {
         let asking = async { ask(&self.pod(None).await?.1, call, request).await };
         tokio::time::timeout(CALL_DEADLINE, asking).await.context("etcd does not answer")?
     }
@@ -36,7 +36,7 @@ impl Direct {
 
     /// etcd silently drops the writes that are on their way while its leadership moves, and their requests fail
     /// seconds later. So the API servers stand still for that moment.
-    pub(super) async fn yield_leadership(&self, pod: &str, replicas: u32) -> Result<()> {
+    async fn yield_leadership(&self, pod: &str, replicas: u32) -> Result<()> {
         if replicas == 1 || self.leader().await? != pod {
             return Ok(());
         }
@@ -46,7 +46,9 @@ impl Direct {
         let settle = |pod| ask::<Value>(pod, "cluster/member/list", json!({"linearizable": true}));
         // Each pod's first call makes its connection to etcd, which need not lengthen the pause.
         let listed = try_join_all(pods.iter().map(|(_, pod)| settle(pod))).await?;
-        let heir = items(&listed[0]["members"]).find(|member| member["name"] != pod).context("it has no heir")?;
+        // The first pods are the last to be removed.
+        let others = items(&listed[0]["members"]).filter(|member| member["name"] != pod);
+        let heir = others.min_by_key(|member| member["name"].as_str()).context("it has no heir")?;
         let handing_on = async {
             try_join_all(pods.iter().map(async |(_, pod)| run(pod, &["pause"]).await.and(settle(pod).await))).await?;
             ask::<Value>(leader, "maintenance/transfer-leadership", json!({"targetID": heir["ID"]})).await
@@ -57,31 +59,21 @@ impl Direct {
     }
 }
 
-impl View {
-    /// Has the other members expect a new one in this pod. etcd refuses either change if it would cost its quorum.
-    pub(super) async fn readmit(&self, record: &Record, pod: &str, timeout: Duration) -> Result<()> {
-        let (direct, tenant) = (self.direct()?, record.tenant()?);
-        let url = json!([tenant.peer_url(pod)]);
-        let replace = || async {
-            let listed = direct.etcd("cluster/member/list", json!({"linearizable": true})).await?;
-            match items(&listed["members"]).find(|member| member["peerURLs"] == url) {
-                // One that has never started has no name, and nothing to forget.
-                Some(member) if member["name"].is_null() => return Ok(()),
-                Some(member) => drop(direct.etcd("cluster/member/remove", json!({"ID": member["ID"]})).await?),
-                None => {}
-            }
-            direct.etcd("cluster/member/add", json!({"peerURLs": url})).await.map(drop)
-        };
-        retry(timeout, Duration::from_millis(200), replace).await?;
-        self.management.api.apply(&tenant.etcd_settings(Beginning::Joining(pod))).await.map(drop)
-    }
-}
-
 impl Run<'_> {
+    /// Waits until the cluster can spare a healthy pod, and has another lead etcd.
+    pub(super) async fn make_way(&self, record: &Record, view: &View, replica: u32) -> Result<()> {
+        view.management.await_others(record, replica, self.engine.options.timeout).await?;
+        // A member that is stopped hands its leadership on by itself, if less gently.
+        if let Err(error) = view.direct()?.yield_leadership(&pod_name(replica), record.replicas()).await {
+            self.engine.notice(format!("etcd's leadership was not handed on beforehand: {error:#}"));
+        }
+        Ok(())
+    }
+
     /// One member at a time. Its own API server waits for it meanwhile.
     pub(crate) async fn defrag_hosted(&self, survey: &Survey) -> Result<Vec<Defragmented>> {
         let (control_plane, view) = (&survey.control_plane, survey.hosted()?);
-        let names = (0..survey.record.spec().hosted_replicas()).map(pod_name);
+        let names = survey.record.pod_names();
         let pods: Vec<_> = names.map(|name| Machine { name, ..Machine::default() }).collect();
         if let Some(sick) = view.statuses().find(|pod| pod.state != "ready") {
             anyhow::bail!("`{}` is {}; see `skeg doctor`", sick.name, sick.state);

@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-use skeg_kube::Api;
+use serde_json::{Value, json};
+use skeg_kube::{Api, unless};
 use skeg_protocol::hosted::Endpoint;
-use skeg_render::hosted::{NAME, OWNER_LABEL, SERVICE, pod_name};
+use skeg_render::hosted::{NAME, OWNER_LABEL, SERVICE, claim_name, pod_name};
 use skeg_spec::{Hosted, ServiceType};
 
 use super::Published;
 use super::pods::Pod;
 use crate::node_object::NODES;
 use crate::record::Record;
-use crate::run::Run;
 use crate::{BadInput, refuse};
 
-const ANSWER_DEADLINE: Duration = Duration::from_secs(15);
+pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub(crate) struct Management {
@@ -36,17 +35,6 @@ async fn connect(hosted: &Hosted) -> Result<Api> {
         }
     }
     .map_err(|error| BadInput(format!("`controlPlane.hosted`: {error:#}")).into())
-}
-
-impl Run<'_> {
-    pub(crate) async fn management(&self, record: &Record) -> Result<&Management> {
-        let management = self.management.get_or_try_init(|| Management::open(record)).await?;
-        if record.published.as_ref().is_some_and(|published| published.management != management.identity) {
-            let name = record.name();
-            refuse!("`controlPlane.hosted` leads to another management cluster than the one that hosts `{name}`");
-        }
-        Ok(management)
-    }
 }
 
 impl Management {
@@ -72,6 +60,25 @@ impl Management {
         format!("/apis/apps/v1/namespaces/{}/statefulsets/{NAME}", self.namespace)
     }
 
+    pub fn pod_path(&self, replica: u32) -> String {
+        self.path(&format!("pods/{}", pod_name(replica)))
+    }
+
+    pub fn claim_path(&self, replica: u32) -> String {
+        self.path(&format!("persistentvolumeclaims/{}", claim_name(replica)))
+    }
+
+    /// Leaves the volumes as they are.
+    pub async fn scale(&self, replicas: u32) -> Result<()> {
+        unless(404, self.api.merge(&self.stateful_set_path(), &json!({"spec": {"replicas": replicas}})).await).map(drop)
+    }
+
+    /// For a pod whose requests and data no longer matter. With no grace at all, it could outlive its object.
+    pub async fn kill_pod(&self, replica: u32) -> Result<()> {
+        let (path, options) = (self.pod_path(replica), json!({"gracePeriodSeconds": 1}));
+        unless(404, self.api.send(http::Method::DELETE, &path, "application/json", &options).await).map(drop)
+    }
+
     /// The namespace, if it exists and was made for this cluster.
     pub async fn own_namespace(&self, record: &Record) -> Result<Option<Value>> {
         let namespace: Option<Value> = self.api.get(&self.namespace_path()).await?;
@@ -85,7 +92,8 @@ impl Management {
         if metadata["labels"][OWNER_LABEL] != *record.id {
             refuse!(
                 "the management cluster has a namespace `{name}` that was not made for this cluster; \
-                 set `controlPlane.hosted.namespace` to a new one"
+                 set `controlPlane.hosted.namespace` to a new one, or to `{name}` to take over the `{}` that it hosts",
+                record.name()
             );
         }
         anyhow::ensure!(metadata["deletionTimestamp"].is_null(), "the namespace `{name}` is being deleted");
@@ -123,7 +131,12 @@ impl Management {
             (None, ..) => return Ok(Err("no node of the management cluster has an address")),
             _ => return Ok(Err("the Service lacks a port")),
         };
-        Ok(Ok(Published { management: self.identity.clone(), service_type: publish.service_type, endpoint }))
+        Ok(Ok(Published {
+            management: self.identity.clone(),
+            service_type: publish.service_type,
+            endpoint,
+            replicas: record.replicas(),
+        }))
     }
 }
 

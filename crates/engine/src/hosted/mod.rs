@@ -1,11 +1,15 @@
 //! A control plane that runs as pods of a management cluster. Its workers go through the loop like any others.
 
+mod backups;
 mod commands;
 mod etcd;
 mod image;
 mod management;
+mod membership;
 mod pods;
 mod reach;
+mod rehearsal;
+mod sharing;
 mod steps;
 mod view;
 
@@ -13,11 +17,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use skeg_protocol::hosted::Endpoint;
 use skeg_providers::Outlet;
-use skeg_render::hosted::{Beginning, Tenant, as_seen_from_local_nodes};
+use skeg_render::hosted::{Beginning, Tenant, as_seen_from_local_nodes, pod_name};
 use skeg_spec::{Cluster, ServiceType};
 
-pub(crate) use management::Management;
+pub(crate) use backups::{backup_credentials, level_in_this_pod};
 pub(crate) use reach::{Direct, check_tunnel};
+pub(crate) use sharing::Link;
 pub(crate) use view::View;
 
 use crate::record::Record;
@@ -31,6 +36,8 @@ pub(crate) struct Published {
     pub management: String,
     pub service_type: ServiceType,
     pub endpoint: Endpoint,
+    /// How many pods it has. One counts from before it joins etcd until after its volume is gone.
+    pub replicas: u32,
 }
 
 impl Record {
@@ -41,8 +48,18 @@ impl Record {
             cluster: self.renderer(),
             hosted,
             namespace: self.cluster.hosted_namespace(),
+            replicas: self.replicas(),
             renewed: self.renewed,
         })
+    }
+
+    /// Of a hosted control plane, as it is now.
+    fn replicas(&self) -> u32 {
+        self.published.as_ref().map_or_else(|| self.spec().hosted_replicas(), |published| published.replicas)
+    }
+
+    fn pod_names(&self) -> impl Iterator<Item = String> {
+        (0..self.replicas()).map(pod_name)
     }
 
     pub fn published_at(&self) -> Option<&Endpoint> {
@@ -78,7 +95,6 @@ impl Record {
             (Some(_), None) | (None, Some(_)) => "`controlPlane.hosted`",
             (Some(_), _) if self.cluster.hosted_namespace() != to.hosted_namespace() => "the control plane's namespace",
             (Some(old), Some(new)) if old.storage != new.storage => "`controlPlane.hosted.storage`",
-            _ if self.spec().hosted_replicas() != to.spec.hosted_replicas() => "`controlPlane.replicas`",
             _ => return Ok(()),
         };
         refuse!("{field} cannot change in an existing cluster: back it up, delete it, and restore it with this file")

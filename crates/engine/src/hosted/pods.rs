@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use skeg_plan::{Health, Level};
+use skeg_protocol::hosted::EMPTY_VOLUME;
 use skeg_render::hosted::{COMPONENTS, EMULATES, FINGERPRINT, VERSION};
-use skeg_spec::Component;
+use skeg_spec::{Component, Version};
 
 use super::management::items;
 use crate::node_object::Metadata;
@@ -35,6 +36,16 @@ impl Pod {
         let annotation = |name| self.metadata.annotations.get(name);
         let emulates = annotation(EMULATES).and_then(|minor| minor.parse().ok());
         Some(Level { version: annotation(VERSION)?.parse().ok()?, emulates })
+    }
+
+    /// The folder of a program is `NAME-VERSION-DIGEST`.
+    pub fn etcd_version(&self) -> Option<Version> {
+        let etcd = items(&self.spec["containers"]).find(|container| container["name"] == Component::Etcd.name())?;
+        etcd["args"][0].as_str()?.split('-').nth(1)?.parse().ok()
+    }
+
+    pub fn has_lost_its_data(&self) -> bool {
+        self.crash().is_some_and(|words| words.contains(EMPTY_VOLUME))
     }
 
     pub fn secret(&self) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::try_join_all;
 use serde_json::Value;
-use skeg_kube::{poll, unless};
+use skeg_kube::{object_path, poll, unless};
 use skeg_plan::{Change, Health, HostedStep, Level};
 use skeg_protocol::hosted::EMPTY_VOLUME;
 use skeg_render::hosted::{Beginning, NAME, Workload, pod_name};
@@ -26,12 +26,18 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Run<'_> {
     pub(crate) async fn hosted_step(&self, survey: &Survey, step: HostedStep) -> Result<()> {
-        let (record, view) = (&survey.record, survey.hosted()?);
+        // An earlier step of this round may have changed the number of replicas.
+        let (record, view) = (&self.saved().await?, survey.hosted()?);
         match step {
             HostedStep::Publish => self.publish(record, &view.management).await,
             HostedStep::DeliverImage { level } => self.engine.deliver_image(record, view, level).await,
-            HostedStep::Define { level } => view.management.define(&workload(survey, level)?).await,
-            HostedStep::Converge { replica, level, change } => self.converge_pod(survey, replica, level, change).await,
+            HostedStep::Rehearse { level } => view.rehearse(record, level, self.engine.options.timeout).await,
+            HostedStep::Define { level } => view.management.define(&record.workload(&view.skeg, level)?).await,
+            HostedStep::Converge { replica, level, change } => {
+                self.converge_pod(survey, record, replica, level, change).await
+            }
+            HostedStep::Add { replica, level } => self.add_replica(record, view, replica, level).await,
+            HostedStep::Remove { replica } => self.remove_replica(survey, record, replica).await,
         }
     }
 
@@ -43,6 +49,10 @@ impl Run<'_> {
         let surroundings = record.surroundings()?;
         let applying = try_join_all(surroundings.iter().map(|object| api.apply(object)));
         tokio::try_join!(applying, management.claim_volumes(record))?;
+        if record.founded {
+            try_join_all(record.tenant()?.surplus().iter().map(async |object| api.delete(&object_path(object)?).await))
+                .await?;
+        }
         let look = || async { management.published(record).await?.map_err(|why| anyhow!(why)) };
         let published = retry(self.engine.options.timeout, 4 * PAUSE, look).await?;
         self.update(|record| {
@@ -52,13 +62,6 @@ impl Run<'_> {
         .await
     }
 
-    /// The pods keep a copy of the record, as control planes on nodes do.
-    pub(crate) async fn entrust_hosted(&self, survey: &Survey) -> Result<()> {
-        let Some(view) = survey.hosted.as_ref().filter(|view| view.is_published) else { return Ok(()) };
-        let copy = survey.record.tenant()?.record_copy(serde_json::to_string(&survey.record)?);
-        view.management.api.apply(&copy).await.map(drop)
-    }
-
     /// From here on, a member that finds its volume empty founds nothing.
     pub(crate) async fn end_hosted_founding(&self, survey: &Survey) -> Result<()> {
         let Some(view) = &survey.hosted else { return Ok(()) };
@@ -66,26 +69,28 @@ impl Run<'_> {
         view.management.api.apply(&survey.record.tenant()?.etcd_settings(Beginning::Founded)).await.map(drop)
     }
 
-    async fn converge_pod(&self, survey: &Survey, replica: u32, level: Level, change: Change) -> Result<()> {
-        let (record, view, timeout) = (&survey.record, survey.hosted()?, self.engine.options.timeout);
-        let (management, wanted) = (&view.management, workload(survey, level)?);
+    async fn converge_pod(
+        &self,
+        survey: &Survey,
+        record: &Record,
+        replica: u32,
+        level: Level,
+        change: Change,
+    ) -> Result<()> {
+        let (view, timeout) = (survey.hosted()?, self.engine.options.timeout);
+        let (management, wanted) = (&view.management, record.workload(&view.skeg, level)?);
         let seen = view.pods[replica as usize].as_ref().map(|(pod, _)| pod);
         if matches!(change, Change::Reconfigure | Change::From(_)) {
-            management.await_others(record, replica, timeout).await?;
-            // A member that is stopped hands its leadership on by itself, if less gently.
-            if let Err(error) = view.direct()?.yield_leadership(&pod_name(replica), view.pods.len() as u32).await {
-                self.engine.notice(format!("etcd's leadership was not handed on beforehand: {error:#}"));
-            }
+            self.make_way(record, view, replica).await?;
         }
         let broken = seen.filter(|_| change == Change::Repair).map(|pod| pod.metadata.uid.as_str());
         let mut outcome = view.await_pod(record, replica, &wanted.fingerprint, broken, timeout).await;
-        if view.pods.len() > 1 && outcome.as_ref().is_err_and(|error| format!("{error:#}").contains(EMPTY_VOLUME)) {
-            let (name, what) = (pod_name(replica), format!("have control-plane pod {replica} join etcd anew"));
-            self.engine.step(None, what, view.readmit(record, &name, timeout)).await?;
-            let crashed = management.api.get::<Pod>(&management.path(&format!("pods/{name}"))).await?;
-            let crashed = crashed.as_ref().map(|pod| pod.metadata.uid.as_str());
-            outcome = view.await_pod(record, replica, &wanted.fingerprint, crashed, timeout).await;
-            management.api.apply(&record.tenant()?.etcd_settings(record.beginning())).await?;
+        if let (Err(error), true) = (&outcome, record.founded && record.replicas() > 1)
+            && (format!("{error:#}").contains(EMPTY_VOLUME)
+                || matches!(view.seat(record, replica)?.member().await, Ok(None)))
+        {
+            let what = format!("have control-plane pod {replica} join etcd anew");
+            outcome = self.engine.step(None, what, view.join(record, replica, &wanted, timeout)).await;
         }
         let pod = match outcome {
             Ok(pod) => pod,
@@ -110,10 +115,6 @@ impl Run<'_> {
     }
 }
 
-fn workload(survey: &Survey, level: Level) -> Result<Workload> {
-    survey.record.workload(&survey.hosted()?.skeg, level, |tenant, build| tenant.workload(build))
-}
-
 /// An API server of the next minor may have written what the one before cannot read.
 fn may_fall_back(view: &View, replica: u32, level: Level, change: Change) -> bool {
     let was = view.pods[replica as usize].as_ref().map(|(pod, _)| pod.fingerprint());
@@ -133,7 +134,7 @@ async fn fall_back(record: &Record, view: &View, mut tried: Workload, replica: u
 }
 
 impl View {
-    async fn await_pod(
+    pub(super) async fn await_pod(
         &self,
         record: &Record,
         replica: u32,
@@ -144,16 +145,20 @@ impl View {
         let (management, direct) = (&self.management, self.direct()?);
         management.replace_pod(replica, fingerprint, broken, timeout).await?;
         let (pods, name) = (management.path("pods"), pod_name(replica));
-        let path = format!("{pods}/{name}");
+        let (path, is_alone) = (management.pod_path(replica), record.tenant()?.is_alone());
         let now = async || management.api.get::<Pod>(&path).await?.context("the pod has vanished");
         let healthy = async {
             // Of several, the Service leads only to those that are Ready.
-            let can_be_asked = |pod: &Pod| match record.spec().hosted_replicas() {
-                1 if pod.status["podIP"].is_string() => Ok(()),
-                _ if pod.health() == Health::Healthy => Ok(()),
-                _ => Err(pod.trouble().unwrap_or_else(|| "it has not started".into())),
+            let can_be_asked = |pod: &Pod| {
+                let can = (is_alone && pod.status["podIP"].is_string()) || pod.health() == Health::Healthy;
+                can.then_some(()).ok_or_else(|| pod.trouble().unwrap_or_else(|| "it has not started".into()))
             };
-            management.api.wait(&pods, &name, timeout, can_be_asked).await?;
+            // A learner serves no API server, whichever run added it.
+            let (seat, may_be_learner) = (self.seat(record, replica)?, record.founded && record.replicas() > 1);
+            tokio::select! {
+                ready = management.api.wait(&pods, &name, timeout, can_be_asked) => ready?,
+                Err(error) = seat.promote(2 * timeout), if may_be_learner => return Err(error),
+            }
             retry(timeout, PAUSE, || direct.check(&name, PATIENCE)).await
         };
         let crashed =
@@ -189,9 +194,9 @@ impl Management {
         self.api.apply(&workload.stateful_set).await.map(drop)
     }
 
-    async fn await_others(&self, record: &Record, replica: u32, timeout: Duration) -> Result<()> {
+    pub(super) async fn await_others(&self, record: &Record, replica: u32, timeout: Duration) -> Result<()> {
         let sick = || async {
-            let pods = (0..).zip(self.pods(record.spec().hosted_replicas()).await?);
+            let pods = (0..).zip(self.pods(record.replicas()).await?);
             let mut others = pods.filter(|(other, _)| *other != replica);
             let sick = others.find(|(_, pod)| pod.as_ref().is_none_or(|pod| pod.health() != Health::Healthy));
             Ok(sick.map(|(other, _)| format!("control-plane pod {other} is not healthy")))
@@ -207,7 +212,7 @@ impl Management {
         broken: Option<&str>,
         timeout: Duration,
     ) -> Result<()> {
-        let path = self.path(&format!("pods/{}", pod_name(replica)));
+        let path = self.pod_path(replica);
         let old = || async {
             let Some(pod) = self.api.get::<Pod>(&path).await? else { return Ok(Some(self.why_no_pod().await)) };
             let is_wanted = pod.fingerprint() == fingerprint && Some(&*pod.metadata.uid) != broken;
@@ -229,7 +234,7 @@ impl Management {
     /// They hold keys that may have been retired.
     async fn prune_secrets(&self, record: &Record) -> Result<()> {
         let template = self.api.get(&self.stateful_set_path()).await?.as_ref().and_then(Pod::template_of);
-        let users: Vec<_> = self.pods(record.spec().hosted_replicas()).await?.into_iter().chain([template]).collect();
+        let users: Vec<_> = self.pods(record.replicas()).await?.into_iter().chain([template]).collect();
         let secrets: Vec<Pod> = self.api.list(&self.path("secrets"), None).await?;
         let names = secrets.iter().map(|secret| secret.metadata.name.as_str());
         let is_used = |name: &str| users.iter().flatten().any(|pod| pod.secret() == Some(name));

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use skeg_artifacts::{Cached, hosted_reference};
 use skeg_plan::{Health, Level, Template, Wanted};
+use skeg_protocol::ProgramName;
 use skeg_render::hosted::{Build, Tenant, Workload, pod_name};
 use skeg_spec::Component;
 
@@ -44,12 +45,16 @@ impl Record {
         Ok(hosted_reference(hosted.registry.as_deref(), self.release(level.version, hosted.arch())?, &skeg.program))
     }
 
-    pub(super) fn workload(
+    pub(super) fn workload(&self, skeg: &Cached, level: Level) -> Result<Workload> {
+        self.render_with(skeg, level, |tenant, build| tenant.workload(build))
+    }
+
+    pub(super) fn render_with<T>(
         &self,
         skeg: &Cached,
         level: Level,
-        render: impl FnOnce(&Tenant, Build) -> Result<Workload>,
-    ) -> Result<Workload> {
+        render: impl FnOnce(&Tenant, Build) -> Result<T>,
+    ) -> Result<T> {
         let (tenant, image) = (self.tenant()?, &self.image_reference(skeg, level)?);
         let release = self.release(level.version, tenant.hosted.arch())?;
         render(&tenant, Build { release, skeg: &skeg.program, emulates: level.emulates, image })
@@ -68,7 +73,7 @@ impl View {
         let (exists, stateful_set, pods, claims, published, held) = tokio::try_join!(
             management.has_namespace(record),
             api.get(&workload),
-            management.pods(record.spec().hosted_replicas()),
+            management.pods(record.replicas()),
             api.list::<Pod>(&claims, None),
             management.published(record),
             try_join_all(surroundings.iter().map(|object| api.holds(object))),
@@ -122,8 +127,7 @@ impl View {
     pub async fn for_planner(&self, record: &Record, stage: &Stage) -> Result<skeg_plan::Hosted> {
         let wanted =
             Wanted { level: stage.level(Component::ApiServer), first_level: stage.first_level(Component::ApiServer) };
-        let fingerprint_at =
-            |level| record.workload(&self.skeg, level, |tenant, build| tenant.workload(build)).map(|it| it.fingerprint);
+        let fingerprint_at = |level| record.workload(&self.skeg, level).map(|it| it.fingerprint);
         let fingerprint = fingerprint_at(wanted.level)?;
         let service = |(pod, health): &(Pod, Health)| {
             Some(skeg_plan::Service { level: pod.level()?, current: pod.fingerprint() == fingerprint, health: *health })
@@ -144,6 +148,18 @@ impl View {
             _ => None,
         };
         let leader = (0..pods.len() as u32).find(|replica| Some(pod_name(*replica)) == leader);
-        Ok(skeg_plan::Hosted { wanted, published: self.is_published, has_data: self.has_data, template, pods, leader })
+        let release = record.release(wanted.level.version, record.tenant()?.hosted.arch())?;
+        let oldest_etcd = self.pods.iter().flatten().filter_map(|(pod, _)| pod.etcd_version()).min();
+        Ok(skeg_plan::Hosted {
+            wanted,
+            published: self.is_published,
+            has_data: self.has_data,
+            template,
+            // A founding ends with those that began it.
+            replicas: if record.founded { record.spec().hosted_replicas() } else { record.replicas() },
+            pods,
+            leader,
+            etcd: oldest_etcd.zip(release.programs.get(&ProgramName::Etcd).map(|etcd| etcd.version)),
+        })
     }
 }

@@ -31,6 +31,7 @@ pub fn run(component: &str, command: &[&str]) -> Result<()> {
     if component == Component::Etcd {
         prepare_volume()?;
     }
+    ensure!(component != Component::ApiServer || !disk::exists(retirement_mark()), "this replica is being removed");
     crate::run(probe::await_needs(&service.needs)).unwrap_or_else(|error| eprintln!("{error:#}"));
     let alive = lock(component.name())?;
     files::replace(process_file(component), std::process::id().to_string(), files::PUBLIC)?;
@@ -41,6 +42,17 @@ pub fn run(component: &str, command: &[&str]) -> Result<()> {
 /// `skeg hosted linger`: returns once this pod's API server has ended.
 pub fn linger() -> Result<()> {
     lock(Component::ApiServer.name()).map(drop)
+}
+
+/// `skeg hosted retire`: lets the API server finish its requests, and keeps it from starting again in this pod.
+pub fn retire() -> Result<()> {
+    files::replace(retirement_mark(), "", files::PUBLIC)?;
+    signal(Component::ApiServer, Signal::TERM)?;
+    linger()
+}
+
+fn retirement_mark() -> String {
+    format!("{RUNTIME}/retired")
 }
 
 /// `skeg hosted check SECONDS`: succeeds as soon as every component of this pod is healthy.

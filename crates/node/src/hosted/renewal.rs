@@ -4,11 +4,11 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
-use skeg_protocol::hosted::{POD_VARIABLE, REPLICAS_VARIABLE};
+use skeg_protocol::hosted::Greeting;
 use skeg_protocol::{Service, files};
 use skeg_spec::Component;
 
-use super::{keys, process_file, services, signal, variable};
+use super::{keys, process_file, services, signal};
 use crate::disk;
 
 /// How far through their life the first replica's certificates are renewed, in percent, and over how much more the
@@ -20,8 +20,7 @@ const LONGEST_LIFE: i64 = 365 * 24 * 3600;
 
 /// `skeg node renew-pod`, which the pod's agent runs.
 pub fn renew() -> Result<()> {
-    let number = |name| variable(name).rsplit('-').next()?.parse::<i64>().ok();
-    let (replica, replicas) = number(POD_VARIABLE).zip(number(REPLICAS_VARIABLE)).context("this is no such pod")?;
+    let Greeting { replica, replicas } = Greeting::of_this_pod()?;
     let (keys, now) = (keys()?, jiff::Timestamp::now().as_second());
     for service in services()? {
         for (stem, profile) in &service.certificates {
@@ -29,7 +28,7 @@ pub fn renew() -> Result<()> {
             let text = disk::peek(&path);
             let old = skeg_pki::inspect(&text).with_context(|| format!("cannot read {path}"))?;
             let life = LONGEST_LIFE.min(old.not_after - old.issued());
-            if now >= old.issued() + life * (DUE + SPREAD * replica / replicas) / 100 {
+            if now >= old.issued() + life * (DUE + SPREAD * i64::from(replica) / i64::from(replicas)) / 100 {
                 // The key stays, so no reader can find a certificate beside another's key.
                 let signer = keys.signer(profile.issuer).clone();
                 files::replace(&path, signer.recertify(profile, &key, &text)?, files::PUBLIC)?;

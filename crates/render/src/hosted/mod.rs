@@ -2,6 +2,7 @@
 //! member, and the two controllers on that API server.
 
 mod pod;
+mod rehearsal;
 mod services;
 mod surroundings;
 
@@ -14,7 +15,7 @@ use skeg_spec::{Component, Hosted, Spec};
 
 pub use pod::Workload;
 pub(crate) use services::adapt;
-pub use surroundings::{Beginning, SERVICE};
+pub use surroundings::{Beginning, RECORD, RECORD_ENTRY, SERVICE};
 
 use crate::Cluster;
 
@@ -36,6 +37,8 @@ pub struct Tenant<'a> {
     pub cluster: Cluster<'a>,
     pub hosted: &'a Hosted,
     pub namespace: String,
+    /// How many pods there are. It goes to the file's number one at a time.
+    pub replicas: u32,
     /// When new certificates were last asked for. A new pod makes its own, so a change of this replaces the pods.
     pub renewed: i64,
 }
@@ -53,9 +56,19 @@ pub fn pod_name(replica: u32) -> String {
     format!("{NAME}-{replica}")
 }
 
+pub fn claim_name(replica: u32) -> String {
+    format!("data-{}", pod_name(replica))
+}
+
 impl Tenant<'_> {
-    fn replicas(&self) -> u32 {
-        self.cluster.spec.hosted_replicas()
+    /// What the pods' surroundings must be fit for: as many as there are, or as there are to be.
+    fn most_replicas(&self) -> u32 {
+        self.replicas.max(self.cluster.spec.hosted_replicas())
+    }
+
+    /// Whether there is one pod, and no other is to come.
+    pub fn is_alone(&self) -> bool {
+        self.most_replicas() == 1
     }
 
     fn metadata(&self, name: &str) -> Value {
@@ -69,7 +82,7 @@ impl Tenant<'_> {
 
     /// Every member, as `NAME=URL`.
     pub fn peers(&self) -> Vec<String> {
-        (0..self.replicas()).map(pod_name).map(|pod| format!("{pod}={}", self.peer_url(&pod))).collect()
+        (0..self.replicas).map(pod_name).map(|pod| format!("{pod}={}", self.peer_url(&pod))).collect()
     }
 }
 

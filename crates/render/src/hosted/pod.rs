@@ -9,7 +9,7 @@ use skeg_protocol::{Service, paths, ports, sha256};
 use skeg_spec::{ARCH_LABEL, Component};
 
 use super::surroundings::{ETCD_SETTINGS, RECORD};
-use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, labels, pod_name};
+use super::{Build, COMPONENTS, EMULATES, FINGERPRINT, NAME, Tenant, VERSION, claim_name, labels};
 
 const USER: u32 = 65532;
 
@@ -55,7 +55,7 @@ impl Tenant<'_> {
         let stateful_set = json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": self.metadata(NAME),
             "spec": {
-                "replicas": self.replicas(),
+                "replicas": self.replicas,
                 "serviceName": NAME,
                 "selector": {"matchLabels": labels()},
                 "podManagementPolicy": "Parallel",
@@ -75,11 +75,11 @@ impl Tenant<'_> {
     /// The claims that the StatefulSet would make. With a `node`, their volumes are made before any pod is scheduled.
     pub fn first_claims(&self, node: Option<&str>) -> Vec<Value> {
         let claim = |replica| {
-            let mut metadata = self.metadata(&format!("data-{}", pod_name(replica)));
+            let mut metadata = self.metadata(&claim_name(replica));
             node.inspect(|node| metadata["annotations"] = json!({"volume.kubernetes.io/selected-node": node}));
             json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": self.claim()})
         };
-        (0..self.replicas()).map(claim).collect()
+        (0..self.replicas).map(claim).collect()
     }
 
     fn claim(&self) -> Value {
@@ -89,72 +89,68 @@ impl Tenant<'_> {
         claim
     }
 
-    fn pod(&self, containers: Vec<Value>, secret: &str) -> Value {
+    /// Where any pod of a tenant may run, and as whom.
+    pub(super) fn plain_pod(&self, containers: Vec<Value>) -> Value {
         let mut node_selector = self.hosted.node_selector.clone();
         node_selector.insert(ARCH_LABEL.into(), self.hosted.arch().to_string());
         json!({
             "containers": containers,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            // The agent restarts the others once it has renewed their certificates.
-            "shareProcessNamespace": true,
-            // As long as an API server gives its last requests.
-            "terminationGracePeriodSeconds": 70,
             "nodeSelector": node_selector,
             "tolerations": self.hosted.tolerations,
-            "topologySpreadConstraints": [{
-                "maxSkew": 1,
-                "topologyKey": "kubernetes.io/hostname",
-                "whenUnsatisfiable": "DoNotSchedule",
-                "nodeTaintsPolicy": "Honor",
-                "labelSelector": {"matchLabels": labels()},
-            }],
             "securityContext": {
                 "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER,
                 "fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "volumes": [
-                {"name": "settings", "secret": {"secretName": secret, "defaultMode": 0o440}},
-                {"name": "record", "secret": {"secretName": RECORD, "defaultMode": 0o440, "optional": true}},
-                {"name": "files", "emptyDir": {"medium": "Memory"}},
-                {"name": "runtime", "emptyDir": {"medium": "Memory"}},
-                {"name": "audit", "emptyDir": {}},
-            ],
         })
     }
 
+    fn pod(&self, containers: Vec<Value>, secret: &str) -> Value {
+        let mut pod = self.plain_pod(containers);
+        // The agent restarts the others once it has renewed their certificates.
+        pod["shareProcessNamespace"] = true.into();
+        // As long as an API server gives its last requests.
+        pod["terminationGracePeriodSeconds"] = 70.into();
+        pod["topologySpreadConstraints"] = json!([{
+            "maxSkew": 1,
+            "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": "Honor",
+            "labelSelector": {"matchLabels": labels()},
+        }]);
+        pod["volumes"] = json!([
+            {"name": "settings", "secret": {"secretName": secret, "defaultMode": 0o440}},
+            {"name": "record", "secret": {"secretName": RECORD, "defaultMode": 0o440, "optional": true}},
+            {"name": "files", "emptyDir": {"medium": "Memory"}},
+            {"name": "runtime", "emptyDir": {"medium": "Memory"}},
+            {"name": "audit", "emptyDir": {}},
+        ]);
+        pod
+    }
+
     fn container(&self, service: &Service, image: &str, mounts: Vec<Value>) -> Value {
-        // Kubernetes would expand `$(NAME)` in the user's text.
-        let literal = |text: &String| text.replace('$', "$$");
         let mut env = vec![json!({"name": POD_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})];
-        env.extend(service.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)})));
-        let mut container = json!({
-            "name": service.component,
-            "image": image,
-            "imagePullPolicy": "IfNotPresent",
-            "command": [SKEG, "hosted", "run", service.component],
-            "args": service.command.iter().map(literal).collect::<Vec<_>>(),
-            "resources": self.resources(service.component),
-            "volumeMounts": mounts,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]},
-            },
-        });
+        env.extend(environment(service));
+        let mut container = plain_container(service, image);
+        container["command"] = json!([SKEG, "hosted", "run", service.component]);
+        container["resources"] = self.resources(service.component);
+        container["volumeMounts"] = mounts.into();
         let outlive_api_server = json!({"preStop": {"exec": {"command": [SKEG, "hosted", "linger"]}}});
         match service.component {
             Component::Etcd => {
                 let pod = format!("$({POD_VARIABLE})");
                 env.push(json!({"name": "ETCD_NAME", "value": pod}));
                 env.push(json!({"name": "ETCD_INITIAL_ADVERTISE_PEER_URLS", "value": self.peer_url(&pod)}));
-                env.push(json!({"name": "ETCD_INITIAL_CLUSTER", "value": self.peers().join(",")}));
                 container["envFrom"] = json!([{"configMapRef": {"name": ETCD_SETTINGS}}]);
                 container["lifecycle"] = outlive_api_server;
             }
             Component::ApiServer => {
                 let ask = json!({"scheme": "HTTPS", "port": ports::API, "path": "/readyz"});
-                container["readinessProbe"] = json!({"httpGet": ask, "periodSeconds": 1, "timeoutSeconds": 5});
+                // One that is ended in its pod must be out of the Service within its five seconds of delay.
+                container["readinessProbe"] =
+                    json!({"httpGet": ask, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 2});
                 container["ports"] = json!([{"name": "api", "containerPort": ports::API}]);
             }
             Component::Agent => {
@@ -179,6 +175,29 @@ impl Tenant<'_> {
         };
         given.as_ref().map_or_else(|| json!({"requests": {"cpu": cpu, "memory": memory}}), |given| json!(given))
     }
+}
+
+/// Its `args` are the service's whole command.
+pub(super) fn plain_container(service: &Service, image: &str) -> Value {
+    json!({
+        "name": service.component,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": Value::from_iter(service.command.iter().map(|word| literal(word))),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
+pub(super) fn environment(service: &Service) -> impl Iterator<Item = Value> {
+    service.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)}))
+}
+
+/// Kubernetes would expand `$(NAME)` in the user's text.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
 }
 
 fn mounts(component: Component) -> Vec<Value> {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anyhow::Result;
 use serde_json::json;
 use skeg_protocol::certificates::{AGENT_STEM, AGENT_USER};
-use skeg_protocol::hosted::{EGRESS_SOCKET, REPLICAS_VARIABLE, RUNTIME, SKEG, TUNNEL_PORT};
+use skeg_protocol::hosted::{BACKUPS_VARIABLE, EGRESS_SOCKET, REPLICAS_VARIABLE, RUNTIME, SKEG, TUNNEL_PORT};
 use skeg_protocol::{Facts, Probe, Service, paths, ports};
 use skeg_spec::{CONTROL_PLANE_POOL, Component, Role};
 
@@ -44,7 +44,12 @@ impl Tenant<'_> {
         let user = format!("{AGENT_USER}{NAME}");
         let subject = Subject::user(&user, Some("skeg:control-plane-agents"));
         service.kubeconfig("skeg-agent", AGENT_STEM, subject);
-        service.env.insert(REPLICAS_VARIABLE.into(), self.replicas().to_string());
+        service.env.insert(REPLICAS_VARIABLE.into(), self.cluster.spec.hosted_replicas().to_string());
+        if let (Some(backups), Some(file)) = (&self.cluster.spec.backups, &self.hosted.backup_credentials_file) {
+            service.env.insert(BACKUPS_VARIABLE.into(), backups.every.to_string());
+            // Where a node has them. No other container gets this file.
+            service.private_file("/root/.aws/credentials", service.input(file)?);
+        }
         let health = Probe::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, TUNNEL_PORT)));
         let mut service = service.finish(&["skeg", "hosted", "serve"], health)?;
         service.command[0] = SKEG.into();

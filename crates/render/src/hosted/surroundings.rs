@@ -12,7 +12,10 @@ use super::{NAME, OWNER_LABEL, Tenant, labels, pod_name};
 /// The Service that publishes the API and the tunnel.
 pub const SERVICE: &str = "api";
 pub(super) const ETCD_SETTINGS: &str = "etcd";
-pub(super) const RECORD: &str = "record";
+/// The Secret with a copy of the cluster's record, and its one entry.
+pub const RECORD: &str = "record";
+pub const RECORD_ENTRY: &str = "record.json";
+const MOST_REPLICAS: u32 = 5;
 
 /// What an etcd member does with its volume when it starts.
 #[derive(Clone, Copy)]
@@ -36,43 +39,55 @@ impl Tenant<'_> {
     /// `node_ports` are those that the Service had, which it gets again should it be made anew.
     pub fn surroundings(&self, beginning: Beginning, node_ports: Option<&Endpoint>) -> Vec<Value> {
         let mut objects = vec![self.policy(), self.api_service(node_ports), self.etcd_settings(beginning)];
-        objects.extend((0..self.replicas()).map(pod_name).map(|pod| {
-            json!({
-                "apiVersion": "v1", "kind": "Service", "metadata": self.metadata(&pod),
-                "spec": {
-                    "selector": {"statefulset.kubernetes.io/pod-name": pod},
-                    "publishNotReadyAddresses": true,
-                    "ports": [{"name": "etcd-peer", "port": ports::ETCD_PEER}],
-                },
-            })
-        }));
-        objects.extend((self.replicas() > 1).then(|| {
-            json!({
-                "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": self.metadata(NAME),
-                "spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels()}},
-            })
-        }));
+        objects.extend((0..self.most_replicas()).map(|replica| self.peer_service(replica)));
+        objects.extend((!self.is_alone()).then(|| self.budget()));
         objects
     }
 
-    /// Not in the pods' template, so that the end of the founding restarts nothing.
+    /// What only a control plane with more replicas has.
+    pub fn surplus(&self) -> Vec<Value> {
+        let services = (self.most_replicas()..MOST_REPLICAS).map(|replica| self.peer_service(replica));
+        services.chain(self.is_alone().then(|| self.budget())).collect()
+    }
+
+    fn peer_service(&self, replica: u32) -> Value {
+        let pod = pod_name(replica);
+        json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": self.metadata(&pod),
+            "spec": {
+                "selector": {"statefulset.kubernetes.io/pod-name": pod},
+                "publishNotReadyAddresses": true,
+                "ports": [{"name": "etcd-peer", "port": ports::ETCD_PEER}],
+            },
+        })
+    }
+
+    fn budget(&self) -> Value {
+        json!({
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": self.metadata(NAME),
+            "spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels()}},
+        })
+    }
+
+    /// Not in the pods' template, so that neither the end of the founding nor a new member restarts anything.
     pub fn etcd_settings(&self, beginning: Beginning) -> Value {
         let state = if matches!(beginning, Beginning::Founding) { "new" } else { "existing" };
         let mut data = BTreeMap::from([
             ("ETCD_INITIAL_CLUSTER_STATE".to_owned(), state.to_owned()),
+            ("ETCD_INITIAL_CLUSTER".into(), self.peers().join(",")),
             ("ETCD_INITIAL_CLUSTER_TOKEN".into(), self.cluster.id.into()),
             (SEED_VARIABLE.into(), if let Beginning::Restoring(seed) = beginning { seed } else { "" }.into()),
             (JOIN_VARIABLE.into(), if let Beginning::Joining(pod) = beginning { pod } else { "" }.into()),
         ]);
-        if self.replicas() == 1 {
+        if self.is_alone() {
             data.extend(crate::quick_election(&self.cluster.spec.components.etcd.flags));
         }
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(ETCD_SETTINGS), "data": data})
     }
 
-    /// The cluster's record, by which the pods judge workers' signing requests. Changing it restarts nothing.
+    /// The pods judge workers' signing requests by it, and put it in their backups. Changing it restarts nothing.
     pub fn record_copy(&self, record: String) -> Value {
-        let entries = json!({"record.json": record});
+        let entries = json!({RECORD_ENTRY: record});
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(RECORD), "stringData": entries})
     }
 
@@ -96,7 +111,7 @@ impl Tenant<'_> {
         });
         service["metadata"]["annotations"] = json!(publish.annotations);
         // With nobody else to turn to, a client gains nothing by waiting for the kubelet's next probe.
-        if self.replicas() == 1 {
+        if self.is_alone() {
             service["spec"]["publishNotReadyAddresses"] = true.into();
         }
         service

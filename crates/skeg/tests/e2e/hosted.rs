@@ -2,6 +2,8 @@
 
 mod figures;
 mod long;
+mod replicas;
+mod sharing;
 mod tenants;
 mod webhook;
 
@@ -28,6 +30,25 @@ fn status(lab: &Lab, name: &str) -> Value {
 /// What the Secret `word` holds.
 fn word(kubectl: Command) -> String {
     kubectl.words("get secret word -o").arg("go-template={{.data.word | base64decode}}").ok()
+}
+
+/// The recipient of a new `backup.key`.
+fn backup_key(lab: &Lab) -> String {
+    lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok()
+}
+
+fn restore(lab: &Lab, cluster: &Cluster, from: &str) -> Command {
+    lab.skeg("restore --yes --identity backup.key --from").arg(from).arg("-f").arg(cluster.file())
+}
+
+/// The pod of each of `shop`'s replicas has been called by its worker.
+fn await_tunnels(lab: &Lab, replicas: u32) {
+    for replica in 0..replicas {
+        eventually("a tunnel to each replica", || {
+            let log = lab.skeg("logs shop -c skeg-agent").arg(format!("control-plane-{replica}"));
+            log.prints("the tunnel of shop-general-1 is open")
+        });
+    }
 }
 
 #[track_caller]

@@ -40,6 +40,7 @@ pub fn check(cluster: &Cluster, report: &mut Report) {
     check_publish(&hosted.publish, &field.key("publish"), report);
     check_resources(&hosted.resources, &field.key("resources"), report);
     check_placement(hosted, &field, report);
+    check_backups(&cluster.spec, hosted, &field, report);
 }
 
 fn refuse_settings_of_nodes(spec: &Spec, report: &mut Report) {
@@ -63,9 +64,20 @@ fn refuse_settings_of_nodes(spec: &Spec, report: &mut Report) {
     for (key, _, hint) in settings.into_iter().filter(|(_, is_absent, _)| !is_absent) {
         report.key(&Field::spec("controlPlane").key(key), format!("a hosted control plane takes no `{key}`"), hint);
     }
-    if spec.backups.is_some() {
-        let hint = "remove it, and run `skeg backup` on a schedule";
-        report.key(&Field::spec("backups"), "a hosted control plane takes no backups by itself", hint);
+}
+
+/// A pod has no place that outlives its cluster, and no credentials but those that it is given.
+fn check_backups(spec: &Spec, hosted: &Hosted, parent: &Field, report: &mut Report) {
+    let Some(backups) = &spec.backups else { return };
+    if !backups.to.starts_with("s3://") {
+        report.key(
+            &Field::spec("backups"),
+            "a hosted control plane backs up to a bucket",
+            "set `to: s3://BUCKET/PREFIX`",
+        );
+    } else if hosted.backup_credentials_file.is_none() {
+        let hint = "name an AWS credentials file in `backupCredentialsFile`";
+        report.key(parent, "its pods have no credentials for the bucket of `backups`", hint);
     }
 }
 

@@ -33,8 +33,12 @@ fn what_cannot_be_hosted_is_refused() {
             "version: 1.35.2, controlPlane: {{hosted: {{}}}}, workers: [{{name: a, version: {version}}}]"
         ))
     };
+    let backups =
+        |to: &str| with_spec(&format!("controlPlane: {{hosted: {{}}}}, backups: {{recipients: [age1a], to: '{to}'}}"));
     valid(&pool("1.32.3"));
     assert_each_refused([
+        (backups("/mnt/backups"), "backs up to a bucket"),
+        (backups("s3://safe/shop"), "no credentials for the bucket"),
         (beside("replicas: 2"), "1, 3 or 5 replicas"),
         (beside("endpoint: api.example.com"), "use `hosted.publish`"),
         (beside("hosts: [10.0.0.1]"), "takes no `hosts`"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Witness, management, refuses, status, tenant, word};
+use super::{Witness, await_tunnels, backup_key, management, refuses, restore, status, tenant, word};
 use crate::bundles::registry;
 use crate::lab::{self, BUSYBOX, Cluster, Hosts, eventually};
 use crate::rolls::watchers;
@@ -28,11 +28,7 @@ fn three_replicas_upgrade_with_no_failed_request_and_a_pool_follows_when_it_is_t
         assert!(shop.kubectl("version").ok().contains("Server Version: v1.34.3"));
         assert_eq!(kubelets(&shop), "v1.33.4");
         shop.plan().arg("--exit-code").ok();
-        for pod in ["control-plane-0", "control-plane-1", "control-plane-2"] {
-            eventually("a tunnel to each replica", || {
-                lab.skeg("logs shop -c skeg-agent").arg(pod).prints("the tunnel of shop-general-1 is open")
-            });
-        }
+        await_tunnels(lab, 3);
         shop.set("workers.0.version", Value::Null).apply().ok();
         assert_eq!(kubelets(&shop), "v1.34.3");
     });
@@ -47,7 +43,7 @@ fn three_replicas_outlive_a_lost_volume_and_a_bad_flag_and_go_back_to_a_backup()
         let mut shop = tenant(lab, &management, "shop", 0);
         shop.set("controlPlane.replicas", 3).apply().ok();
         shop.kubectl("create secret generic word --from-literal word=before").ok();
-        let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
+        let recipient = backup_key(lab);
         lab.skeg("backup shop --to shop.age --recipient").arg(recipient).ok();
 
         management.kubectl("delete -n skeg-shop pvc/data-control-plane-1 pod/control-plane-1").ok();
@@ -62,10 +58,9 @@ fn three_replicas_outlive_a_lost_volume_and_a_bad_flag_and_go_back_to_a_backup()
         shop.set("components", Value::Null);
 
         shop.kubectl("delete secret word").ok();
-        let restore = || lab.skeg("restore --yes --identity backup.key --from shop.age -f").arg(shop.file());
-        restore().kill_at("prepare the restored data");
+        restore(lab, &shop, "shop.age").kill_at("prepare the restored data");
         assert!(shop.apply().exits(1).stderr.contains("a restore has not finished"));
-        restore().ok();
+        restore(lab, &shop, "shop.age").ok();
         assert_eq!(word(shop.kubectl("")), "before");
         shop.plan().arg("--exit-code").ok();
     });
@@ -144,10 +139,10 @@ fn hosts_join_through_a_load_balancer_a_control_plane_whose_image_came_from_a_re
         eventually("the Deployment to run", || kubectl("exec deployment/app -- true").succeeds());
         assert!(!lab.host(2).sh("ip address").ok().contains("10.244.255.255"));
 
-        let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
+        let recipient = backup_key(lab);
         own_state(lab.skeg("backup shop --to shop.age --recipient").arg(recipient)).ok();
         kubectl("delete deployment app").ok();
-        own_state(lab.skeg("restore --yes --identity backup.key --from shop.age -f").arg(shop.file())).ok();
+        own_state(restore(lab, &shop, "shop.age")).ok();
         eventually("the restored Deployment to run", || kubectl("exec deployment/app -- true").succeeds());
 
         let elsewhere = lab.local_cluster("elsewhere", 1, 0);
@@ -155,5 +150,24 @@ fn hosts_join_through_a_load_balancer_a_control_plane_whose_image_came_from_a_re
         shop.set("controlPlane.hosted.kubeconfig", elsewhere.kubeconfig().to_str().unwrap());
         refuses(own_state(shop.apply()), "another management cluster");
         own_state(lab.skeg("delete shop --yes")).ok();
+    });
+}
+
+#[test]
+#[ignore = "it packs two images"]
+fn a_flag_that_the_next_minor_has_dropped_stops_the_upgrade_before_any_pod_is_touched() {
+    lab::run(Hosts::none(), |lab| {
+        let management = management(lab);
+        let _witness = Witness(&management);
+        let mut shop = tenant(lab, &management, "shop", 0);
+        shop.set("version", "1.32.3").set("components.apiServer.flags.cloud-provider", "external").apply().ok();
+        let pods = || management.kubectl("get pods -n skeg-shop -o jsonpath={..uid}").ok();
+        let before = pods();
+        let failure = shop.set("version", "1.33.4").apply().exits(1).stderr;
+        let cause = "kube-apiserver 1.33.4 refuses its settings: Error: unknown flag: --cloud-provider";
+        assert!(failure.contains(cause), "{failure}");
+        assert_eq!(pods(), before);
+        shop.set("components", Value::Null).apply().ok();
+        assert!(shop.kubectl("version").ok().contains("Server Version: v1.33.4"));
     });
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use skeg_pki::{KeyPair, Secret};
 use skeg_protocol::hosted::{AGENT_PROTOCOL, Endpoint, OPERATOR_PROTOCOL, dial};
 
-use super::{Witness, management, refuses, status, tenant, word};
+use super::{Witness, backup_key, management, refuses, restore, status, tenant, word};
 use crate::lab::{self, BUSYBOX, Cluster, Command, Hosts, Lab, eventually};
 
 /// The authority of the `shop` in this state, and its certificate for an agent of the node `probe`.
@@ -78,10 +78,11 @@ fn two_tenants_of_one_name_share_nothing_and_one_comes_back_from_its_backup_afte
         management.kubectl("wait pod/neighbour --for jsonpath={.status.phase}=Succeeded --timeout 60s").ok();
         assert_eq!(management.kubectl("logs neighbour").ok(), "closed");
 
-        refuses(red.set("controlPlane.replicas", 3).apply(), "cannot change");
-        red.set("controlPlane.replicas", 1);
+        refuses(red.set("controlPlane.hosted.storage.size", "9Gi").apply(), "cannot change");
+        red.set("controlPlane.hosted.storage", Value::Null);
 
-        let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
+        let recipient = backup_key(lab);
+        super::sharing::a_teammate_with_no_state_schedules_backups(lab, &management, &recipient);
         lab.skeg("backup shop --to shop.age --recipient").arg(recipient).ok();
         let untouched = || {
             let objects = "get pods,pvc,secrets,services -n skeg-blue--shop -o jsonpath={..uid}{..restartCount}";
@@ -90,7 +91,7 @@ fn two_tenants_of_one_name_share_nothing_and_one_comes_back_from_its_backup_afte
         let before = untouched();
         lab.skeg("delete shop --yes").ok();
         assert!(!management.kubectl("get namespace skeg-shop").succeeds());
-        lab.skeg("restore --yes --identity backup.key --from shop.age -f").arg(red.file()).ok();
+        restore(lab, &red, "shop.age").ok();
         assert_eq!((word(red.kubectl("")), word(blue(""))), ("red".into(), "blue".into()));
         assert_eq!(untouched(), before);
         red.plan().arg("--exit-code").ok();
