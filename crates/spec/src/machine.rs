@@ -85,12 +85,11 @@ impl MachineSettings {
     }
 }
 
-/// How a pool gets to a new Kubernetes version.
+/// How a pool gets to a new Kubernetes version. By replacement, new machines join before the old ones leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum UpgradeBy {
     #[default]
     InPlace,
-    /// New machines join before the old ones leave.
     Replacement,
 }
