@@ -29,7 +29,7 @@ use anyhow::Result;
 use skeg_protocol::Program;
 use skeg_spec::Source;
 
-pub use digest::Hashing;
+pub use digest::{Hashing, of_stream as digest_of};
 pub use draft::Draft;
 pub use files::CachedFile;
 pub use folder::{adopt, unpack};

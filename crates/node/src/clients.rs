@@ -59,6 +59,10 @@ impl Material {
             // Otherwise each of a burst of first requests makes a connection of its own.
             builder = builder.http2_prior_knowledge();
         }
+        if peer == Peer::Etcd {
+            // etcd would cut each piece of a snapshot into three frames, and write each on its own.
+            builder = builder.http2_max_frame_size(1 << 20);
+        }
         Ok(builder.build()?)
     }
 }

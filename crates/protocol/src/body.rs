@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Poll, ready};
 
 use bytes::BytesMut;
+use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
@@ -35,13 +36,21 @@ pub(crate) fn receive(mut frames: mpsc::Receiver<Frame>, keep: impl Send + 'stat
 
 pub(crate) async fn send(call: u32, mut body: Body, frames: &mpsc::Sender<Frame>) {
     let mut buffer = BytesMut::new();
+    let mut ending = None;
     loop {
         if buffer.capacity() < CHUNK / 8 {
             buffer = BytesMut::with_capacity(CHUNK);
         }
-        let frame = match body.read_buf(&mut buffer).await {
+        let read = match ending.take() {
+            Some(ending) => ending,
+            None => body.read_buf(&mut buffer).await,
+        };
+        let frame = match read {
             Ok(0) => Frame::new(call, Kind::End, ""),
-            Ok(_) => Frame::new(call, Kind::Data, buffer.split()),
+            Ok(_) => {
+                ending = top_up(&mut body, &mut buffer);
+                Frame::new(call, Kind::Data, buffer.split())
+            }
             Err(error) => Frame::new(call, Kind::Failure, error.to_string()),
         };
         let last = frame.kind != Kind::Data;
@@ -49,4 +58,16 @@ pub(crate) async fn send(call: u32, mut body: Body, frames: &mpsc::Sender<Frame>
             return;
         }
     }
+}
+
+/// Adds what can be had without waiting, since each frame costs several switches between threads and processes.
+/// Returns the body's end or failure, if it gets that far.
+fn top_up(body: &mut Body, buffer: &mut BytesMut) -> Option<io::Result<usize>> {
+    while buffer.len() < buffer.capacity() {
+        match body.read_buf(buffer).now_or_never()? {
+            Ok(1..) => {}
+            ending => return Some(ending),
+        }
+    }
+    None
 }

@@ -79,7 +79,7 @@ pub(super) fn store(object: &Bucket, fill: impl FnOnce(&mut dyn Write) -> Result
         Ok(digest) => wait(upload.0.finish()).map(|_| digest)?,
         Err(error) => return Err(error).inspect_err(|_| _ = wait(upload.0.abort())),
     };
-    let checked = Download::open(&draft).and_then(|stored| compare(stored, &digest));
+    let checked = Download::open(&draft).and_then(|stored| compare(skeg_artifacts::digest_of(stored), &digest));
     let placed = checked.and_then(|()| wait(client.copy(&draft.prefix, &object.prefix)));
     let removed = remove(&draft).context("cannot remove its draft");
     placed.and(removed).map(|()| digest)

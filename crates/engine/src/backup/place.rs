@@ -1,9 +1,11 @@
 //! Where backups are kept: in files, or in a bucket. All of this blocks.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -155,18 +157,35 @@ fn store_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<String>) 
     let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder)?;
     let mut file = draft.as_file();
     file.lock()?;
-    let digest = fill(&mut file)?;
+    let (stored, (writing, written)) = (draft.reopen()?, mpsc::channel());
+    let (digest, found) = std::thread::scope(|scope| {
+        let follower = scope.spawn(move || flush_and_hash(stored, &written));
+        let digest = fill(&mut file);
+        drop(writing);
+        (digest, follower.join().expect("it does not panic"))
+    });
+    let digest = digest?;
     file.sync_all()?;
-    file.rewind()?;
-    compare(file, &digest)?;
+    compare(found, &digest)?;
     draft.persist(path)?;
     File::open(folder)?.sync_all()?;
     Ok(digest)
 }
 
-pub(super) fn compare(stored: impl Read, digest: &str) -> Result<()> {
-    let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut BufReader::with_capacity(BUFFER, stored), &mut hashing).context("cannot read it back")?;
-    ensure!(hashing.finish().0 == digest, "it does not read back as it was written");
+/// Follows a growing file until its writer hangs up, so that little is left to flush and to read back by then.
+fn flush_and_hash(file: File, writer: &Receiver<()>) -> io::Result<String> {
+    let (mut file, mut hashing) = (BufReader::with_capacity(BUFFER, file), Hashing::new(io::sink()));
+    loop {
+        let is_whole = writer.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Disconnected);
+        io::copy(&mut file, &mut hashing)?;
+        if is_whole {
+            return Ok(hashing.finish().0);
+        }
+        file.get_ref().sync_data()?;
+    }
+}
+
+pub(super) fn compare(found: io::Result<String>, digest: &str) -> Result<()> {
+    ensure!(found.context("cannot read it back")? == digest, "it does not read back as it was written");
     Ok(())
 }

@@ -12,7 +12,7 @@ use skeg_protocol::Body;
 use skeg_protocol::calls::SeedEtcd;
 use skeg_protocol::paths::ETCD_DATA;
 use skeg_spec::Component;
-use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio::io::BufReader;
 
 use crate::manager::Manager;
 use crate::service::{self, install, store};
@@ -29,7 +29,7 @@ pub fn folder(id: &str) -> Result<PathBuf> {
     Ok(Path::new(ETCD_DATA).join(format!("{PREFIX}{id}")))
 }
 
-pub async fn make(call: SeedEtcd, mut body: Body) -> Result<()> {
+pub async fn make(call: SeedEtcd, body: Body) -> Result<()> {
     let folder = folder(&call.id)?;
     blocking(drop_all).await?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).context("cannot make etcd's folder")?;
@@ -39,9 +39,8 @@ pub async fn make(call: SeedEtcd, mut body: Body) -> Result<()> {
     ensure!(free >= needed, "{ETCD_DATA} has {} MiB free, and the restore needs {} MiB", free >> 20, needed >> 20);
 
     let (snapshot, draft) = (folder.join("snapshot.db"), folder.join("draft"));
-    let mut file = BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&snapshot).await?);
-    let received = tokio::io::copy(&mut body, &mut file).await.context("cannot receive the snapshot")?;
-    file.flush().await.context("cannot receive the snapshot")?;
+    let (mut body, mut file) = (BufReader::with_capacity(1 << 20, body), tokio::fs::File::create(&snapshot).await?);
+    let received = tokio::io::copy_buf(&mut body, &mut file).await.context("cannot receive the snapshot")?;
     drop(file);
     ensure!(received == call.size, "only {received} of the snapshot's {} bytes arrived", call.size);
     let mut etcdutl = command::new(&call.etcd.path("etcdutl"), ["snapshot", "restore", "--mark-compacted"]);

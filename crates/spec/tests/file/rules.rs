@@ -22,7 +22,7 @@ fn wrong_types_and_unknown_fields_get_advice() {
         control_plane: {} => did you mean `controlPlane`?
         controlPlane: {virtualIp: 10.0.0.9} => did you mean `virtualIP`?
         dnsDomain: a => `dnsDomain` belongs at spec.network.dnsDomain
-        provider: {cloud: {}}, controlPlane: {hosts: [a]} => the fields here are: aks, clusterAPI, eks, gke, local, ssh
+        provider: {cloud: {}}, controlPlane: {hosts: [a]} => the fields here are: aks, aws, clusterAPI, eks, gke, hetzner, kubevirt, libvirt, local, ssh
         provider: ssh, controlPlane: {hosts: [a]} => spec.provider: expected a mapping, found a single value
         provider: {ssh: {}}, controlPlane: {host: [a]} => did you mean `hosts`?
         provider: {ssh: {}}, controlPlane: {hosts: a} => expected a list
