@@ -124,4 +124,27 @@ pub fn change_and_delete(lab: &Lab, server: &Server, mut cluster: Cluster) {
     }
     lab.skeg("delete shop --yes --force").ok();
     assert!(server.get(CLUSTER).is_none() && !lab.skeg("list").ok().contains("shop"));
+    adopt_from_a_template_file(lab, server, cluster);
+}
+
+/// The objects come from a template in a ConfigMap first, as if clusterctl had made them.
+fn adopt_from_a_template_file(lab: &Lab, server: &Server, mut cluster: Cluster) {
+    let file = lab.write("own-template.yaml", super::releases::TEMPLATE.replace("RELEASE", "own"));
+    server.kubectl(lab, "create configmap templates -n team --from-file=template=own-template.yaml").ok();
+    let generate = "generate cluster shop -n team --kubernetes-version v1.34.3 --worker-machine-count 3 \
+        --from-config-map templates --from-config-map-namespace team";
+    let objects = server.capi(lab, generate).env("TOY_REGION", "north").env("TOY_PASSWORD", "hunter2").ok();
+    server.kubectl(lab, "apply -f -").stdin(objects).ok();
+    let made = server.get(CLUSTER).unwrap()["metadata"].take();
+    assert_eq!(made["labels"]["release"], "own");
+
+    cluster.set("provider.clusterAPI.template", json!(file)).set("provider.clusterAPI.variables.TOY_SIZE", "small");
+    assert_says(&lab.skeg("apply -f").arg(cluster.file()).exits(2).stderr, &["adopt Cluster `team/shop`", "--yes"]);
+    let conditions = json!([{"type": "ControlPlaneInitialized", "status": "True"}]);
+    server.merge(&format!("{CLUSTER}/status"), json!({"status": {"conditions": conditions}}));
+    cluster.apply().ok();
+    cluster.plan().arg("--exit-code").exits(0);
+    assert_eq!(server.get(CLUSTER).unwrap()["metadata"]["uid"], made["uid"]);
+    lab.skeg("delete shop --yes").ok();
+    assert!(server.get(CLUSTER).is_none() && server.get(LOGIN).is_none());
 }

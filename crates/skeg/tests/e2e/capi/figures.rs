@@ -1,12 +1,32 @@
 //! How long a large move takes, and how much memory, with Cluster API's real CRDs.
 
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use super::fleet::{Fleet, assert_same};
 use super::{Server, moves, reference};
-use crate::lab::{self, Hosts};
+use crate::lab::{self, Hosts, Lab};
 
-/// `CLUSTERS` changes their number.
+/// Makes its kubeconfig lead through a relay that adds a round-trip time.
+fn put_at_a_distance(lab: &Lab, server: &Server, milliseconds: String) {
+    let (listener, config) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), std::fs::read_to_string(&server.conf).unwrap());
+    let host = config.split_once("https://").unwrap().1.split_once(':').unwrap().0.to_owned();
+    lab.write(&server.conf, config.replace(&format!("{host}:6443"), &listener.local_addr().unwrap().to_string()));
+    let mut relay = std::process::Command::new(lab.prepared("delay/delay"));
+    relay.args([&milliseconds, &host, "6443"]);
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            client.set_nodelay(true).unwrap();
+            let [input, output] = [client.try_clone().unwrap(), client].map(OwnedFd::from);
+            let mut child = relay.stdin(input).stdout(output).spawn().unwrap();
+            std::thread::spawn(move || child.wait());
+        }
+    });
+}
+
+/// `CLUSTERS` changes their number, and `ROUND_TRIP` adds that many milliseconds to each request.
 #[test]
 #[ignore = "a measurement; needs SKEG_REFERENCE"]
 fn two_hundred_clusters_move_in_parallel_and_one_request_at_a_time() {
@@ -24,6 +44,9 @@ fn two_hundred_clusters_move_in_parallel_and_one_request_at_a_time() {
         one.make_namespace();
         one.add_clusters(&Vec::from_iter((0..count).map(|number| format!("cluster-{number}"))), 3);
         let whole = one.picture();
+        if let Ok(milliseconds) = std::env::var("ROUND_TRIP") {
+            servers.iter().for_each(|server| put_at_a_distance(lab, server, milliseconds.clone()));
+        }
 
         let [parallel, serial] = [(one, two, "32"), (two, one, "1")].map(|(from, to, parallelism)| {
             let started = Instant::now();
