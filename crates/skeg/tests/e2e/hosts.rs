@@ -6,6 +6,7 @@ mod networks;
 mod preflight;
 mod repair;
 mod scaling;
+mod soak;
 mod teams;
 mod workers;
 mod writer;

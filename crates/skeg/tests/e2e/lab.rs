@@ -80,7 +80,7 @@ fn enter(hosts: Hosts) {
 fn attempt(test: &str, hosts: &Hosts) -> Result<(), String> {
     let (output, writer) = std::io::pipe().unwrap();
     let mut lab = std::process::Command::new("setpriv")
-        .args(["--pdeathsig", "TERM", &script("hosts"), &hosts.count.to_string(), "timeout", "--foreground", "30m"])
+        .args(["--pdeathsig", "TERM", &script("hosts"), &hosts.count.to_string(), "timeout", "--foreground", "45m"])
         .arg(env::current_exe().unwrap())
         .args([test, "--exact", "--include-ignored", "--nocapture", "--color=never"])
         .env("LAB_ROUTED", hosts.routed.to_string())

@@ -89,17 +89,27 @@ impl Writer {
         self.await_write();
         self.shared.stop.store(true, Ordering::Relaxed);
         self.thread.join().unwrap();
-        let acknowledged = std::mem::take(&mut *self.shared.acknowledged.lock().unwrap());
-        let stored = cluster.kubectl("get configmaps --output jsonpath={.items[*].metadata.name}").quiet().ok();
-        let stored: BTreeSet<_> = stored.split(' ').collect();
-        let lost: Vec<_> =
-            acknowledged.iter().map(|write| &*write.name).filter(|name| !stored.contains(name)).collect();
-        assert!(lost.is_empty(), "acknowledged, but lost: {lost:?}");
-        println!("figure: all {} acknowledged writes are there", acknowledged.len());
+        println!("figure: all {} acknowledged writes are there", self.shared.assert_all_there(cluster));
+    }
+
+    pub fn assert_all_there(&self, cluster: &Cluster) {
+        self.await_write();
+        self.shared.assert_all_there(cluster);
     }
 }
 
 impl Shared {
+    /// Returns how many there are.
+    fn assert_all_there(&self, cluster: &Cluster) -> usize {
+        let acknowledged: Vec<_> = self.acknowledged.lock().unwrap().iter().map(|write| write.name.clone()).collect();
+        let stored = cluster.kubectl("get --raw /api/v1/namespaces/default/configmaps").quiet().ok();
+        // Each name stands between quotes, and parsing them all would take the processor from the cluster.
+        let stored: BTreeSet<_> = stored.split('"').filter(|text| text.starts_with("write-")).collect();
+        let lost: Vec<_> = acknowledged.iter().filter(|name| !stored.contains(name.as_str())).collect();
+        assert!(lost.is_empty(), "acknowledged, but lost: {lost:?}");
+        acknowledged.len()
+    }
+
     fn write(&self, name: String) -> Result<()> {
         let (sent, address) = (Instant::now(), SocketAddr::new(VIRTUAL_IP.parse()?, 6443));
         let mut socket = TcpStream::connect_timeout(&address, Duration::from_millis(500))?;
