@@ -59,7 +59,7 @@ struct Excerpt {
 impl Invalid {
     /// A problem of a file as a whole.
     pub(crate) fn of_file(file: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Problem { file: Some(file.into()), message: message.into(), hint: hint.into(), ..Problem::default() }.into()
+        Problem::new(file, message, hint).into()
     }
 }
 
@@ -70,6 +70,10 @@ impl From<Problem> for Invalid {
 }
 
 impl Problem {
+    pub fn new(file: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { file: Some(file.into()), message: message.into(), hint: hint.into(), ..Self::default() }
+    }
+
     pub(crate) fn of(finding: Finding) -> Self {
         let field = (!finding.field.steps().is_empty()).then(|| finding.field.to_string());
         Self { field, message: finding.message, hint: finding.hint, ..Self::default() }

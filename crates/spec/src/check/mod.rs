@@ -13,7 +13,7 @@ mod managed;
 mod network;
 mod pools;
 mod registries;
-mod reserved;
+pub mod reserved;
 mod security;
 mod settings;
 mod text;

@@ -1,6 +1,7 @@
 //! From the bytes of a file to checked clusters.
 
 mod folder;
+pub mod foreign;
 mod scalar;
 mod suggest;
 mod tree;
@@ -21,9 +22,9 @@ pub use scalar::BOOLEANS;
 use tree::{Content, Documents, Node};
 use walk::Walk;
 
-const MOST_BYTES: usize = 4 << 20;
-const MOST_VALUES: usize = 250_000;
-const MOST_DEPTH: usize = 32;
+pub const MOST_BYTES: usize = 4 << 20;
+pub const MOST_VALUES: usize = 250_000;
+pub const MOST_DEPTH: usize = 32;
 
 const START_HINT: &str = "`skeg init` prints a cluster file to start from";
 
@@ -32,6 +33,12 @@ pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
     if path != "-" && path.is_dir() {
         return folder::load(path);
     }
+    let (name, text) = read_file(path)?;
+    parse(&text, &name, path.parent().unwrap_or(path))
+}
+
+/// What to call a file, or standard input for `-`, and its text.
+pub fn read_file(path: &Path) -> Result<(String, String), Invalid> {
     let (name, bytes) = if path == "-" {
         ("<stdin>".into(), decode(io::stdin()))
     } else {
@@ -40,7 +47,10 @@ pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
     let bytes = bytes.map_err(|error| Invalid::of_file(&name, format!("cannot read the file: {error}"), START_HINT))?;
     refuse_oversize(bytes.len(), &name)?;
     match str::from_utf8(&bytes) {
-        Ok(text) => parse(text, &name, path.parent().unwrap_or(path)),
+        Ok(text) => match text.find('\0') {
+            Some(offset) => Err(not_text(text, offset, &name)),
+            None => Ok((name, text.into())),
+        },
         Err(error) => Err(not_text(&String::from_utf8_lossy(&bytes), error.valid_up_to(), &name)),
     }
 }
@@ -110,7 +120,8 @@ fn refuse_oversize(bytes: usize, file_name: &str) -> Result<(), Invalid> {
 fn not_text(text: &str, offset: usize, file_name: &str) -> Invalid {
     let place = place_at(text, offset);
     let finding = Finding::at(place, "the file is not UTF-8 text", "save it as UTF-8");
-    Problem::of(finding).located(file_name, text, place).into()
+    // Another tool's file may be the one, so its line is not shown.
+    Problem::of(finding).located(file_name, "", place).into()
 }
 
 fn place_at(text: &str, offset: usize) -> Place {
@@ -183,7 +194,9 @@ fn refuse_foreign(root: &Node, report: &mut Report) -> bool {
         suggest::closest(theirs, [ours].into_iter()).is_none().then_some((key, theirs))
     });
     if let Some((key, theirs)) = foreign {
-        let hint = format!("a cluster file has `apiVersion: {API_VERSION}` and `kind: {KIND}`; {START_HINT}");
+        let hint = format!(
+            "a cluster file has `apiVersion: {API_VERSION}` and `kind: {KIND}`; `skeg import` converts other tools' files"
+        );
         report.value(&Field::default().key(key), format!("{} is not a skeg cluster", quoted(theirs)), hint);
     }
     foreign.is_some()

@@ -61,13 +61,19 @@ pub struct Documents<'a> {
     anchors: HashMap<usize, (Rc<Node>, Size)>,
     /// The values and bytes so far, and the depth reached within the node that is being read.
     spent: Size,
+    pub keeps_repeats: bool,
 }
 
 type Fallible<T> = Result<T, Finding>;
 
 impl<'a> Documents<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { parser: Parser::new_from_str(text), anchors: HashMap::new(), spent: Size::default() }
+        Self {
+            parser: Parser::new_from_str(text),
+            anchors: HashMap::new(),
+            spent: Size::default(),
+            keeps_repeats: false,
+        }
     }
 
     /// The next document. After an error the rest of the text cannot be read; lesser problems go to `report`.
@@ -130,11 +136,11 @@ impl<'a> Documents<'a> {
                 return Err(Finding::at(place, "a key must be text", "if this is a template, fill it in first"));
             };
             let key = Rc::<str>::from(text.as_str());
-            if let Some(first) = lines.insert(key.clone(), place.line) {
+            if let Some(first) = lines.insert(key.clone(), place.line).filter(|_| !self.keeps_repeats) {
                 let hint = format!("it is also on line {first}; keep one, or put `---` between two clusters");
                 report.push(Finding::at(place, format!("the key {} appears twice", quoted(text)), hint));
             } else if *plain && text == "<<" {
-                merged = merged_entries(&value, place)?;
+                merged.extend(merged_entries(&value, place)?);
             } else {
                 entries.push(Entry { key, place, value });
             }
