@@ -57,8 +57,10 @@ impl Engine {
                 (Source::Archive(archive.into()), Some(record))
             }
         };
-        self.change_from(Subject::File(cluster), backed_up, async |run, opening| run.restore(opening, &source).await)
-            .await
+        self.change_from(Subject::File(cluster), backed_up, async |run, opening| {
+            Box::pin(run.restore(opening, &source)).await
+        })
+        .await
     }
 }
 
@@ -79,9 +81,10 @@ impl Run<'_> {
         } else {
             let version = self.check(&mut survey, source, begun.is_some()).await?;
             let id = begun.map_or_else(skeg_pki::random_hex::<8>, |begun| Ok(begun.id))?;
-            let survey = self.prepare(survey, version).await?;
-            self.seed(&survey, source, &id).await?;
-            self.retire(survey, version, id, source).await?;
+            // Unboxed, these futures together overflow the stack of a debug build.
+            let survey = Box::pin(self.prepare(survey, version)).await?;
+            Box::pin(self.seed(&survey, source, &id)).await?;
+            Box::pin(self.retire(survey, version, id, source)).await?;
         }
         let outcome = Box::pin(self.converge(self.look_again().await?)).await?;
         let mut any_departed = false;
@@ -151,7 +154,7 @@ impl Run<'_> {
     /// Has every machine running.
     async fn prepare(&self, mut survey: Survey, version: Version) -> Result<Survey> {
         survey.stage = Stage::of(version);
-        if self.prepare_hosted(&survey).await? {
+        if Box::pin(self.prepare_hosted(&survey)).await? {
             survey = Survey::take(self, self.look_again().await?).await?;
             survey.stage = Stage::of(version);
         }

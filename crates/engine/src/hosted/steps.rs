@@ -30,13 +30,13 @@ impl Run<'_> {
         let (record, view) = (&self.saved().await?, survey.hosted()?);
         match step {
             HostedStep::Publish => self.publish(record, &view.management).await,
-            HostedStep::DeliverImage { level } => self.engine.deliver_image(record, view, level).await,
+            HostedStep::DeliverImage { level } => Box::pin(self.engine.deliver_image(record, view, level)).await,
             HostedStep::Rehearse { level } => view.rehearse(record, level, self.engine.options.timeout).await,
             HostedStep::Define { level } => view.management.define(&record.workload(&view.skeg, level)?).await,
             HostedStep::Converge { replica, level, change } => {
-                self.converge_pod(survey, record, replica, level, change).await
+                Box::pin(self.converge_pod(survey, record, replica, level, change)).await
             }
-            HostedStep::Add { replica, level } => self.add_replica(record, view, replica, level).await,
+            HostedStep::Add { replica, level } => Box::pin(self.add_replica(record, view, replica, level)).await,
             HostedStep::Remove { replica } => self.remove_replica(survey, record, replica).await,
         }
     }
@@ -90,7 +90,7 @@ impl Run<'_> {
                 || matches!(view.seat(record, replica)?.member().await, Ok(None)))
         {
             let what = format!("have control-plane pod {replica} join etcd anew");
-            outcome = self.engine.step(None, what, view.join(record, replica, &wanted, timeout)).await;
+            outcome = self.engine.step(None, what, Box::pin(view.join(record, replica, &wanted, timeout))).await;
         }
         let pod = match outcome {
             Ok(pod) => pod,
