@@ -57,7 +57,7 @@ pub enum Output {
 
 #[derive(Args)]
 pub struct File {
-    /// The cluster file, a folder of them, or - for standard input
+    /// The cluster file, a folder of them, a kind file, or - for standard input
     #[arg(short, long)]
     pub file: PathBuf,
 }
@@ -83,8 +83,11 @@ pub struct Waivers {
 pub enum Command {
     /// Make a cluster on this machine, or change the one of that name
     Up {
-        #[arg(default_value = "skeg")]
-        name: String,
+        /// The cluster's name, or a kind file [default: skeg, or the file's]
+        name: Option<String>,
+        /// A kind file or a cluster file to take the cluster from
+        #[arg(short, long, visible_alias = "config")]
+        file: Option<PathBuf>,
         /// [default: 1, or as it is]
         #[arg(long, value_name = "N")]
         control_planes: Option<u32>,
@@ -104,6 +107,8 @@ pub enum Command {
         #[arg(long, default_value = "local", value_parser = ["local", "ssh"])]
         provider: String,
     },
+    /// Print a cluster file for the configuration of kind, k0sctl, KubeKey, kubeadm or kcli
+    Import(crate::import::Import),
     /// Check a cluster file, offline
     Validate(File),
     /// Print the JSON Schema of the cluster file
@@ -255,6 +260,12 @@ pub enum Command {
     Controller(crate::controller::Controller),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command
+    Manual {
+        /// Where to put them, such as /usr/local/share/man/man1
+        #[arg(long, value_name = "FOLDER")]
+        to: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]

@@ -81,7 +81,7 @@ impl Inspect {
 
 impl Restore {
     pub async fn run(self, engine: &Engine, output: Output) -> Result<()> {
-        let [cluster] = &skeg_spec::load(&self.file.file)?[..] else {
+        let [cluster] = &crate::import::load(&self.file.file)?[..] else {
             return Err(BadInput("a restore needs a file with exactly one cluster".into()).into());
         };
         let from = match (&self.from, &self.identity) {

@@ -82,7 +82,7 @@ impl Command {
 }
 
 fn only_cluster(file: &Path) -> Result<Cluster> {
-    let only = <[_; 1]>::try_from(skeg_spec::load(file)?);
+    let only = <[_; 1]>::try_from(crate::import::load(file)?);
     let [cluster] = only.map_err(|_| BadInput("a bundle needs a file with exactly one cluster".into()))?;
     Ok(cluster)
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
-use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, load};
+use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool};
 use skeg_state::{Folders, Location};
 
 use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
+use crate::import::{self, load};
 use crate::show::{self, print};
 use crate::terminal::Terminal;
 
@@ -33,23 +34,26 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             show::data(output, &serde_saphyr::from_str::<serde_json::Value>(&starter)?, |_| starter.clone())?;
         }
         Command::Validate(file) => {
-            let clusters = load(&file.file);
-            if let Err(invalid) = &clusters {
-                show::data(output, invalid, |_| String::new())?;
-            }
+            let clusters = import::with_problems(output, load(&file.file));
             let names: Vec<_> = clusters?.into_iter().map(|cluster| cluster.metadata.name).collect();
             let data = serde_json::json!({"clusters": names, "problems": []});
             show::data(output, &data, |_| names.iter().map(|name| format!("`{name}` is valid\n")).collect())?;
         }
+        Command::Import(import) => import.run(output)?,
+        Command::Manual { to } => crate::manual::write(Arguments::command(), &to)?,
         Command::Schema { crd } => show::json(&if crd { skeg_controller::crd() } else { skeg_spec::schema() })?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "skeg", &mut script);
             print(script)?;
         }
-        Command::Up { name, control_planes, workers, version, .. } => {
-            let engine = engine.await?;
-            let cluster = local_cluster(&engine, &name, control_planes, workers, version).await?;
+        Command::Up { name, file, control_planes, workers, version, .. } => {
+            let from_file = import::for_up(name.as_deref(), file, version, control_planes.or(workers).is_some())?;
+            let (engine, name) = (engine.await?, name.as_deref().unwrap_or("skeg"));
+            let cluster = match from_file {
+                Some(cluster) => cluster,
+                None => local_cluster(&engine, name, control_planes, workers, version).await?,
+            };
             show::outcome(output, &engine.apply(&cluster).await?)?;
         }
         Command::Fetch(file) => {

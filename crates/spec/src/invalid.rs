@@ -145,7 +145,7 @@ impl fmt::Display for Problem {
                     group.element(Snippet::source(&excerpt.line).path(file).line_start(line).annotation(mark))
                 }
                 (None, Some((line, column))) => group.element(Origin::path(file).line(line).char_column(column)),
-                (_, None) => group.element(Origin::path(file)),
+                (_, None) => group.element(self.line.into_iter().fold(Origin::path(file), Origin::line)),
             };
         }
         f.write_str(&Renderer::plain().render(&[group.element(Level::HELP.message(&self.hint))]))

@@ -1,0 +1,1 @@
+//! Files of each tool, and what becomes of them.
