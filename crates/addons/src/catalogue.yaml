@@ -92,6 +92,59 @@ traefik:
   namespace: traefik
   chart: {repository: "oci://ghcr.io/traefik/helm", name: traefik, version: "{version}"}
 
+# The clouds' own. skeg gives Nodes their IDs, addresses and labels, and routes pods, so of a controller manager only
+# the part for load balancers runs.
+
+aws-cloud-controller:
+  version: 0.0.11
+  namespace: kube-system
+  chart: {repository: "https://kubernetes.github.io/cloud-provider-aws", name: aws-cloud-controller-manager, version: "{version}"}
+  values:
+    image: {tag: $minorTag}
+    args: [--v=2, --cloud-provider=aws, --controllers=service-lb-controller, --configure-cloud-routes=false]
+    # Pods cannot reach the instance's role.
+    hostNetworking: true
+
+aws-ebs-csi:
+  version: 2.64.0
+  namespace: kube-system
+  chart: {repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", name: aws-ebs-csi-driver, version: "{version}"}
+  values:
+    controller:
+      region: $provider.aws.region
+      replicaCount: 1
+      updateStrategy: {type: Recreate, rollingUpdate: null}
+      nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+      tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+    node: {metadataSources: kubernetes}
+    storageClasses: [{name: ebs, allowVolumeExpansion: true, parameters: {type: gp3, encrypted: "true"}}]
+  patches:
+    - {kind: Deployment, name: ebs-csi-controller, merge: {spec: {template: {spec: {hostNetwork: true}}}}}
+
+hetzner-cloud-controller:
+  version: 1.35.0
+  namespace: kube-system
+  chart: {repository: "https://charts.hetzner.cloud", name: hcloud-cloud-controller-manager, version: "{version}"}
+  values:
+    args: {controllers: service-lb-controller}
+    env:
+      HCLOUD_NETWORK: {value: $provider.hetzner.network}
+      HCLOUD_NETWORK_ROUTES_ENABLED: {value: "false"}
+      HCLOUD_LOAD_BALANCERS_LOCATION: {value: $provider.hetzner.location}
+      # The firewall closes the node ports of public addresses.
+      HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP: {value: "true"}
+      HCLOUD_LOAD_BALANCERS_DISABLE_PRIVATE_INGRESS: {value: "true"}
+  objects:
+    - {apiVersion: v1, kind: Secret, metadata: {name: hcloud}, stringData: {token: $values.token}}
+
+hetzner-csi:
+  version: 2.22.1
+  namespace: kube-system
+  chart: {repository: "https://charts.hetzner.cloud", name: hcloud-csi, version: "{version}"}
+  values:
+    controller: {hcloudToken: {value: $values.token}}
+    storageClasses: [{name: hcloud-volumes, defaultStorageClass: false, reclaimPolicy: Delete}]
+
 # The network plug-ins.
 
 calico:

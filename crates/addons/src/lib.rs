@@ -33,6 +33,8 @@ use sources::Sources;
 pub struct Renderer<'a> {
     pub artifacts: &'a Artifacts,
     pub origin: &'a Origin,
+    /// The cluster's name.
+    pub cluster: &'a str,
     pub spec: &'a Spec,
     pub kubernetes: Version,
     /// The versions of catalogue entries that the cluster already has, by name.
@@ -101,6 +103,19 @@ impl Renderer<'_> {
         Ok(addons)
     }
 
+    /// What the catalogue's entries may know of the cluster.
+    fn facts(self) -> Value {
+        let provider = &self.spec.provider;
+        let hetzner = provider.hetzner.as_ref().map(|hetzner| {
+            json!({"network": hetzner.network.as_deref().unwrap_or(self.cluster), "location": hetzner.locations()[0]})
+        });
+        json!({
+            "oidc": self.spec.security.oidc,
+            "provider": {"hetzner": hetzner, "aws": provider.aws},
+            "minorTag": format!("v{}", Version { patch: 0, ..self.kubernetes }),
+        })
+    }
+
     async fn prepare_one(self, addon: &Addon, sources: &Sources<'_>) -> Result<Prepared> {
         let version = addon.version.as_ref().or(self.versions.get(&addon.name)).map(String::as_str);
         let entry = if addon.has_source() { Default::default() } else { catalogue::entry(&addon.name, version)? };
@@ -109,7 +124,8 @@ impl Renderer<'_> {
 
         let mut given = values::Given::read(addon)?;
         let mut brought = json!({"values": entry.addon.values, "objects": entry.objects});
-        let facts = json!({"values": given.over(json!({}))?, "oidc": self.spec.security.oidc});
+        let mut facts = self.facts();
+        facts["values"] = given.over(json!({}))?;
         catalogue::fill(&mut brought, &facts)?;
         let edits = Edits {
             added: serde_json::from_value(brought["objects"].take())?,

@@ -164,6 +164,9 @@ impl Run<'_> {
         } else {
             verifying.await?
         }
+        if let Some(made) = self.machines.made.as_ref().filter(|_| changed) {
+            self.engine.step(None, "wait for the API's address", made.maker.await_front()).await?;
+        }
         self.settle(survey).await?;
         self.update(|record| record.rolling_back = false).await?;
         let record = self.saved().await?;

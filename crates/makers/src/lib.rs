@@ -1,5 +1,8 @@
 //! Makes, lists, powers and destroys virtual machines, and what they share. Nothing here logs in to one.
 
+mod aws;
+mod cloud;
+mod hetzner;
 pub mod retry;
 mod user_data;
 
@@ -101,6 +104,11 @@ pub trait Maker: Send + Sync {
     /// Makes what the machines share, or brings it up to date with the file.
     async fn prepare(&self) -> Result<Front>;
 
+    /// Returns once the front leads to a control plane, which must be healthy for that.
+    async fn await_front(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn list(&self) -> Result<Vec<Found>>;
 
     /// Makes the machine or finishes making it, after [`Self::prepare`] on this maker. It ends running, with an
@@ -135,5 +143,9 @@ pub trait Maker: Send + Sync {
 
 /// The maker that the client's file names. It makes no call yet.
 pub async fn open(client: Client) -> Result<Box<dyn Maker>> {
-    bail!("the `{}` provider makes no virtual machines", client.spec.provider.name())
+    Ok(match client.spec.provider.clone().maker() {
+        Some(skeg_spec::Maker::Hetzner(settings)) => Box::new(hetzner::Hetzner::open(client, settings.clone())?),
+        Some(skeg_spec::Maker::Aws(settings)) => Box::new(aws::Aws::open(client, settings.clone())?),
+        _ => bail!("the `{}` provider makes no virtual machines", client.spec.provider.name()),
+    })
 }

@@ -33,6 +33,8 @@ pub struct Made {
     pub host_key: SshKey,
     /// Whether it has been seen finished.
     pub is_known: bool,
+    /// Whether skeg brings no `nft`. Most cloud images have none either.
+    pub needs_nft: bool,
 }
 
 pub struct MadeProvider {
@@ -118,7 +120,8 @@ impl MadeProvider {
     async fn make(&self, machine: &Machine, made: &Made) -> Result<()> {
         self.note_started(self.maker.make(&made.order).await?);
         let connection = self.await_login(machine, &[&made.first_host_key, &made.host_key]).await?;
-        let env = [("PRIVATE", made.host_key.private.expose()), ("PUBLIC", &made.host_key.public)];
+        let (key, nft) = (&made.host_key, made.needs_nft.to_string());
+        let env = [("PRIVATE", key.private.expose()), ("PUBLIC", &key.public), ("NEEDS_NFT", &nft)];
         let finish = calls::Run {
             command: ["/bin/sh", "-c", include_str!("made/finish.sh")].map(String::from).into(),
             env: env.map(|(name, value)| (name.into(), value.into())).into(),

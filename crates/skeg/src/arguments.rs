@@ -104,7 +104,7 @@ pub enum Command {
     Init {
         #[arg(default_value = "skeg")]
         name: String,
-        #[arg(long, default_value = "local", value_parser = ["local", "ssh"])]
+        #[arg(long, default_value = "local", value_parser = ["local", "ssh", "hetzner", "aws"])]
         provider: String,
     },
     /// Print a cluster file for the configuration of kind, k0sctl, KubeKey, kubeadm or kcli

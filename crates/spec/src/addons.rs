@@ -9,8 +9,22 @@ use serde::{Deserialize, Serialize};
 use crate::{ConfigPatch, is_default};
 
 /// The add-ons that need nothing but a name. The network plug-ins are chosen by `network.plugin` instead.
-pub const CATALOGUE: [&str; 10] =
-    ["argo-cd", "cert-manager", "dex", "flux", "metallb", "metrics-server", "multus", "nfs", "registry", "traefik"];
+pub const CATALOGUE: [&str; 14] = [
+    "argo-cd",
+    "aws-cloud-controller",
+    "aws-ebs-csi",
+    "cert-manager",
+    "dex",
+    "flux",
+    "hetzner-cloud-controller",
+    "hetzner-csi",
+    "metallb",
+    "metrics-server",
+    "multus",
+    "nfs",
+    "registry",
+    "traefik",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -7,6 +7,8 @@ pub fn starter(provider: &str, name: &str) -> Option<String> {
     let template = match provider {
         "local" => include_str!("starters/local.yaml"),
         "ssh" => include_str!("starters/ssh.yaml"),
+        "hetzner" => include_str!("starters/hetzner.yaml"),
+        "aws" => include_str!("starters/aws.yaml"),
         _ => return None,
     };
     // In quotes, any name stays one piece of text.

@@ -57,6 +57,7 @@ impl Engine {
         Renderer {
             artifacts: &self.artifacts,
             origin,
+            cluster: record.name(),
             spec: record.spec(),
             kubernetes: record.version,
             versions: if self.options.repin { &NOTHING } else { &record.addon_versions },

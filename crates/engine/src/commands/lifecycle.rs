@@ -141,12 +141,13 @@ impl Engine {
             return delegated.delete(force).await;
         }
         self.change(subject, async |run, opening| {
-            let Opening { record, sights } = opening.clone();
+            let Opening { mut record, sights } = opening.clone();
             if record.serial == 0 {
                 refuse!("there is no cluster named `{}`, here or on its hosts", record.name());
             }
             let hosted = record.spec().is_hosted().then(|| format!("namespace {}", record.cluster.hosted_namespace()));
             let teardown = Box::pin(run.list_teardown(opening)).await?;
+            record.begin_teardown(&teardown, force)?;
             let hosts = record.members.iter().filter(|_| record.estate.is_none()).map(|member| member.name.clone());
             let names: Vec<_> = hosts.chain(teardown.doomed.clone()).chain(hosted).collect();
             self.ui.confirm(&format!("this deletes `{}` with all its data: {}", record.name(), names.join(", ")))?;

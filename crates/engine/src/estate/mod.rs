@@ -104,7 +104,7 @@ impl Record {
             user_data: user_data.render(),
             settings,
         };
-        Some(Made { order, first_host_key, host_key, is_known: member.has_addresses() })
+        Some(Made { order, first_host_key, host_key, is_known: member.has_addresses(), needs_nft: !self.brings_nft() })
     }
 
     /// A worker that upgrades by replacement keeps the version that it began with.

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use skeg_kube::Api;
 
+use crate::record::Record;
 use crate::retry;
 use crate::run::{Opening, Run};
 use crate::survey::Survey;
@@ -21,6 +22,20 @@ pub(crate) struct Teardown {
     pub doomed: Vec<String>,
     /// The paths of Services with load balancers, and the API that has them.
     balanced: Option<(Api, Vec<String>)>,
+}
+
+impl Record {
+    /// With the credentials of another account nothing would be found, and the cluster would run on, forgotten.
+    pub(crate) fn begin_teardown(&mut self, teardown: &Teardown, force: bool) -> Result<()> {
+        let Some(estate) = &mut self.estate else { return Ok(()) };
+        ensure!(
+            force || estate.shared.is_empty() || !teardown.doomed.is_empty(),
+            "the provider has nothing of this cluster: use the credentials of the account that it was made in, \
+             or pass --force to forget it"
+        );
+        (estate.shared, estate.prepared_for) = Default::default();
+        Ok(())
+    }
 }
 
 impl Run<'_> {

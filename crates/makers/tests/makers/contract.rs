@@ -10,12 +10,13 @@ use skeg_makers::{Client, Found, Maker, Order, UserData};
 use skeg_pki::SshKey;
 use skeg_spec::{Role, Spec};
 
-/// Starts the current test again in a network with loopback alone, and in a process tree that ends with it.
+/// Starts the current test again with loopback alone, an empty home, and a process tree that ends with it.
 pub fn closed(test: impl AsyncFnOnce()) {
     if std::env::var_os("MAKERS_CLOSED").is_some() {
         skeg_pki::install_tls_provider();
         return tokio::runtime::Runtime::new().unwrap().block_on(test());
     }
+    let home = tempfile::tempdir().unwrap();
     let output = Command::new("unshare")
         .args([
             "--net",
@@ -33,6 +34,7 @@ pub fn closed(test: impl AsyncFnOnce()) {
         .env_clear()
         .envs(std::env::vars().filter(|(name, _)| name == "PATH" || name.starts_with("SKEG_")))
         .env("MAKERS_CLOSED", "1")
+        .env("HOME", home.path())
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

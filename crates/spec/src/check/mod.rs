@@ -2,6 +2,7 @@
 
 mod addons;
 mod addresses;
+mod clouds;
 mod cluster_api;
 mod components;
 mod hosted;
@@ -56,6 +57,7 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     addons::check(spec, report);
     let ranges = network::check(spec, report);
     addresses::check(spec, ranges.as_ref(), report);
+    clouds::check(spec, ranges.as_ref(), report);
 }
 
 /// Each pool with its field.

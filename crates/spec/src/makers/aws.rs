@@ -1,5 +1,7 @@
 //! Machines in Amazon's EC2.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Traits};
 use crate::is_default;
 
+/// The range of a VPC of the cluster's own is split into this many parts.
+pub const MOST_AWS_ZONES: usize = 8;
+
 /// Machines in Amazon's EC2.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Aws {
-    /// Default: that of the environment or the profile.
-    #[serde(skip_serializing_if = "is_default")]
-    pub region: Option<String>,
+    /// Required, since in another region the cluster would seem to have vanished.
+    pub region: String,
     /// Default: `AWS_PROFILE`, else `default`.
     #[serde(skip_serializing_if = "is_default")]
     pub profile: Option<String>,
@@ -33,7 +37,16 @@ pub struct Aws {
     /// The name of an existing instance profile.
     #[serde(skip_serializing_if = "is_default")]
     pub instance_profile: Option<String>,
-    /// Who may reach SSH. Default: everybody.
+    /// For control planes, in place of `instanceProfile`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub control_plane_instance_profile: Option<String>,
+    /// The key that encrypts disks. Default: the account's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kms_key: Option<String>,
+    /// For all that is made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tags: BTreeMap<String, String>,
+    /// Who may reach SSH and the API. Default: everybody.
     #[schemars(with = "Vec<String>", extend("format" = "cidr"))]
     #[serde(skip_serializing_if = "is_default")]
     pub allow_from: Vec<IpNet>,
@@ -51,4 +64,12 @@ impl Aws {
         fixed_keys: &["region", "subnets", "range", "zones", "private"],
         is_switched: false,
     };
+
+    pub fn range(&self) -> IpNet {
+        self.range.unwrap_or(super::CLOUD_RANGE)
+    }
+
+    pub fn allow_from(&self) -> Vec<IpNet> {
+        super::or_everybody(&self.allow_from)
+    }
 }

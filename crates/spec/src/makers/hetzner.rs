@@ -42,4 +42,17 @@ impl Hetzner {
         fixed_keys: &["network", "range", "private"],
         is_switched: false,
     };
+
+    pub fn locations(&self) -> Vec<&str> {
+        let given: Vec<_> = self.locations.iter().map(String::as_str).collect();
+        if given.is_empty() { vec!["fsn1", "nbg1", "hel1"] } else { given }
+    }
+
+    pub fn range(&self) -> IpNet {
+        self.range.unwrap_or(super::CLOUD_RANGE)
+    }
+
+    pub fn allow_from(&self) -> Vec<IpNet> {
+        super::or_everybody(&self.allow_from)
+    }
 }

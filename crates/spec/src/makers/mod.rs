@@ -5,8 +5,10 @@ mod hetzner;
 mod kubevirt;
 mod libvirt;
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,13 @@ pub use kubevirt::*;
 pub use libvirt::*;
 
 use crate::{Provider, is_default};
+
+/// Of a network that skeg makes in a cloud.
+const CLOUD_RANGE: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 16);
+
+fn or_everybody(sources: &[IpNet]) -> Vec<IpNet> {
+    if sources.is_empty() { vec![IpNet::default()] } else { sources.to_vec() }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Maker<'a> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use object_store::aws::{AmazonS3Builder, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
 use object_store::{CredentialProvider, StaticCredentialProvider};
 use serde::Deserialize;
 use skeg_pki::Secret;
@@ -21,35 +21,70 @@ use crate::format;
 /// Long enough for a prompt or a hardware key.
 const PROCESS_DEADLINE: Duration = Duration::from_secs(120);
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_secs(60);
+const NONE: &str = "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
 
 pub fn add(builder: AmazonS3Builder, profile: &Profile) -> Result<AmazonS3Builder> {
-    let fixed = |keys| Arc::new(StaticCredentialProvider::new(keys));
-    if let Some(keys) = keys(|name| text_variable(&name.to_ascii_uppercase())).context("incomplete AWS variables")? {
-        return Ok(builder.with_credentials(fixed(keys)));
+    if let Some(keys) = in_variables()? {
+        return Ok(builder.with_credentials(keys));
     }
     // The library reads these two itself, and prefers them to every metadata address.
-    if text_variable("AWS_WEB_IDENTITY_TOKEN_FILE").and(text_variable("AWS_ROLE_ARN")).is_some() {
+    if has_web_identity() {
         return Ok(builder);
     }
     let name = &profile.name;
-    if let Some(key) = ["role_arn", "sso_account_id"].into_iter().find(|key| profile.get(key).is_some()) {
+    if let Some(key) = indirection(profile) {
         bail!(
             "the AWS profile `{name}` has `{key}`, which skeg does not follow: use a profile with \
              `credential_process = aws configure export-credentials --profile {name}`"
         );
     }
-    if let Some(keys) = keys(|name| profile.get(name)).with_context(|| format!("incomplete AWS profile `{name}`"))? {
-        return Ok(builder.with_credentials(fixed(keys)));
-    }
-    if let Some(command) = profile.get("credential_process") {
-        return Ok(builder.with_credentials(Arc::new(Process { command: command.into(), last: Mutex::default() })));
+    if let Some(keys) = in_profile(profile)? {
+        return Ok(builder.with_credentials(keys));
     }
     ensure!(
         text_variable("SKEG_AWS_METADATA").as_deref() == Some("true"),
-        "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, \
-         or SKEG_AWS_METADATA=true for the role of this instance or container"
+        "{NONE}, or SKEG_AWS_METADATA=true for the role of this instance or container"
     );
     Ok(builder)
+}
+
+/// For other services, and never from a metadata address. A profile that `is_chosen` wins over variables, as with
+/// `aws --profile`, and its name must be plain enough for a shell.
+pub fn credentials_of(profile: &Profile, is_chosen: bool) -> Result<AwsCredentialProvider> {
+    if !is_chosen && let Some(keys) = in_variables()? {
+        return Ok(keys);
+    }
+    if indirection(profile).is_some() || (!is_chosen && has_web_identity()) {
+        let option = if is_chosen { format!(" --profile={}", profile.name) } else { String::new() };
+        return Ok(process(format!("AWS_EC2_METADATA_DISABLED=true aws configure export-credentials{option}")));
+    }
+    in_profile(profile)?.context(NONE)
+}
+
+fn has_web_identity() -> bool {
+    text_variable("AWS_WEB_IDENTITY_TOKEN_FILE").and(text_variable("AWS_ROLE_ARN")).is_some()
+}
+
+/// The setting by which the profile gets its keys from a service.
+fn indirection(profile: &Profile) -> Option<&'static str> {
+    ["role_arn", "sso_account_id", "login_session"].into_iter().find(|key| profile.get(key).is_some())
+}
+
+fn in_variables() -> Result<Option<AwsCredentialProvider>> {
+    Ok(keys(|name| text_variable(&name.to_ascii_uppercase())).context("incomplete AWS variables")?.map(fixed))
+}
+
+fn in_profile(profile: &Profile) -> Result<Option<AwsCredentialProvider>> {
+    let keys = keys(|name| profile.get(name)).with_context(|| format!("incomplete AWS profile `{}`", profile.name))?;
+    Ok(keys.map(fixed).or_else(|| profile.get("credential_process").map(process)))
+}
+
+fn fixed(keys: AwsCredential) -> AwsCredentialProvider {
+    Arc::new(StaticCredentialProvider::new(keys))
+}
+
+fn process(command: String) -> AwsCredentialProvider {
+    Arc::new(Process { command: command.into(), last: Mutex::default() })
 }
 
 fn keys(get: impl Fn(&str) -> Option<String>) -> Result<Option<AwsCredential>> {

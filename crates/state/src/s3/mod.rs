@@ -11,7 +11,8 @@ use object_store::path::Path;
 use object_store::{Certificate, ClientOptions, RetryConfig};
 
 pub use crate::bucket::explain;
-use profile::Profile;
+pub use credentials::credentials_of;
+pub use profile::Profile;
 
 /// A bucket, and a place in it.
 #[derive(Clone)]
@@ -36,7 +37,7 @@ impl Bucket {
 }
 
 fn builder() -> Result<AmazonS3Builder> {
-    let profile = Profile::selected()?;
+    let profile = Profile::named(None)?;
     let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(30), ..Default::default() };
     let (mut builder, mut options) = (AmazonS3Builder::from_env().with_retry(retry), ClientOptions::new());
     if let Some(region) = profile.setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region") {
@@ -48,8 +49,7 @@ fn builder() -> Result<AmazonS3Builder> {
         options = options.with_allow_http(endpoint.starts_with("http://"));
         builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
     }
-    if let Some(path) = profile.setting(&["AWS_CA_BUNDLE"], "ca_bundle") {
-        let pem = std::fs::read(&path).with_context(|| format!("cannot read the CA bundle {path}"))?;
+    if let Some(pem) = profile.ca_bundle()? {
         options = Certificate::from_pem_bundle(&pem)?.into_iter().fold(options, ClientOptions::with_root_certificate);
     }
     credentials::add(builder.with_client_options(options), &profile)

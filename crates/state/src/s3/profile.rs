@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::text_variable;
 use crate::disk::found;
@@ -15,9 +15,9 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The one that `AWS_PROFILE` names, which must exist, or else the default.
-    pub fn selected() -> Result<Self> {
-        let name = text_variable("AWS_PROFILE").unwrap_or_else(|| "default".into());
+    /// The one that `name` or else `AWS_PROFILE` names, which must exist, or else the default.
+    pub fn named(name: Option<&str>) -> Result<Self> {
+        let name = name.map(String::from).or(text_variable("AWS_PROFILE")).unwrap_or_else(|| "default".into());
         let config = file("AWS_CONFIG_FILE", "config")?;
         let sections = [
             section(&config, "default").filter(|_| name == "default"),
@@ -35,6 +35,12 @@ impl Profile {
     /// The first of `variables` that is set, or else the profile's `key`.
     pub fn setting(&self, variables: &[&str], key: &str) -> Option<String> {
         variables.iter().find_map(|name| text_variable(name)).or_else(|| self.get(key))
+    }
+
+    /// Further authorities to trust, in PEM.
+    pub fn ca_bundle(&self) -> Result<Option<Vec<u8>>> {
+        let read = |path: String| std::fs::read(&path).with_context(|| format!("cannot read the CA bundle {path}"));
+        self.setting(&["AWS_CA_BUNDLE"], "ca_bundle").map(read).transpose()
     }
 }
 
