@@ -1,6 +1,7 @@
 //! Observes, plans and executes. Every command that changes a cluster is this one loop with a different intent.
 
 mod addons;
+mod adopt;
 mod backup;
 mod bundles;
 mod certificates;
@@ -35,6 +36,7 @@ use skeg_spec::Source;
 use skeg_state::{Folders, Location, Store};
 
 pub use addons::{ObjectChange, Verb};
+pub use adopt::{AdoptRequest, Adopted};
 pub use backup::{BackupFile, Manifest, RestoreFrom, Written, back_up_if_due, list_backups, verify_backup};
 pub use bundles::BundleChoices;
 pub use certificates::{CertificateReport, ReportedCertificate, sign_requests};

@@ -131,9 +131,12 @@ impl Node {
             .cloned()
             .chain(wanted.taints.iter().map(|taint| json!(taint)))
             .collect();
+        // They cannot change, and an adopted Node may have narrower ones.
+        let ranges =
+            if self.spec.pod_ranges.is_empty() { json!(wanted.pod_ranges) } else { json!(self.spec.pod_ranges) };
         Some(json!({
             "metadata": {"resourceVersion": self.metadata.resource_version, "labels": labels, "annotations": annotations},
-            "spec": {"taints": taints, "podCIDR": wanted.pod_ranges[0], "podCIDRs": wanted.pod_ranges},
+            "spec": {"taints": taints, "podCIDR": ranges[0], "podCIDRs": ranges},
         }))
     }
 }

@@ -65,6 +65,11 @@ pub(crate) struct Record {
     pub addon_versions: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restoring: Option<crate::backup::Restoring>,
+    /// Whether kubeadm made it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<crate::adopt::Adoption>,
 }
 
 impl Record {
@@ -97,6 +102,8 @@ impl Record {
             reboots: BTreeMap::new(),
             addon_versions: BTreeMap::new(),
             restoring: None,
+            adopted: false,
+            adoption: None,
         })
     }
 

@@ -24,6 +24,8 @@ pub enum Peer {
     /// The API, with the agent's rights.
     Agent,
     Etcd,
+    /// The API of a cluster that is to be adopted.
+    Kubeadm,
 }
 
 /// A trust bundle, and a certificate followed by its key.
@@ -42,6 +44,7 @@ impl Material {
             Peer::Anonymous => Self { trust: text(paths::CA)?, identity: None },
             Peer::Api => Self { trust: text(paths::CA)?, identity: Some(pair(paths::ADMIN_STEM)?) },
             Peer::Agent => Self { trust: text(paths::CA)?, identity: Some(pair(AGENT_STEM)?) },
+            Peer::Kubeadm => Self { trust: text(paths::CA)?, identity: Some(crate::adopt::inspect::administrator()?) },
             Peer::Etcd => Self { trust: text(paths::ETCD_CA)?, identity: Some(pair(paths::ETCD_CLIENT_STEM)?) },
         })
     }
@@ -86,6 +89,7 @@ pub fn client(peer: Peer) -> Result<Client> {
 pub async fn forward(call: calls::Http, exchange: Exchange) -> Result<u16> {
     let (peer, address) = match call.server {
         Server::Api(address) => (Peer::Api, SocketAddr::new(address, ports::API_SERVER)),
+        Server::Kubeadm(address) => (Peer::Kubeadm, SocketAddr::new(address, ports::API)),
         Server::Etcd => (Peer::Etcd, SocketAddr::from(([127, 0, 0, 1], ports::ETCD_CLIENT))),
     };
     ensure!(call.path.starts_with('/'), "the path {:?} does not start with a slash", call.path);

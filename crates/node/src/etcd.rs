@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use skeg_protocol::paths::{ETCD_CA, ETCD_CLIENT_STEM, ETCD_DATA, SNAPSHOTS};
-use skeg_protocol::ports;
+use skeg_protocol::files::PRIVATE;
+use skeg_protocol::paths::{ETCD_DATA, SNAPSHOTS};
 use skeg_spec::Component;
 
 use crate::manager::Manager;
@@ -43,17 +43,13 @@ pub async fn snapshot(label: &str) -> Result<String> {
     let _turn = service::take_turn(Component::Etcd).await;
     make_snapshot_folder()?;
     let path = format!("{SNAPSHOTS}/{}-{label}.db", timestamp());
-    let options = [
-        format!("--endpoints=https://127.0.0.1:{}", ports::ETCD_CLIENT),
-        format!("--cacert={ETCD_CA}"),
-        format!("--cert={ETCD_CLIENT_STEM}.crt"),
-        format!("--key={ETCD_CLIENT_STEM}.key"),
-    ];
-    let etcdctl =
-        |words: &[&str]| command::new("etcdctl", options.iter().map(String::as_str).chain(words.iter().copied()));
-    // `snapshot save` would wait for a dead etcd for ever.
-    command::finish(etcdctl(&["endpoint", "status"]), COPY_DEADLINE).await.context("etcd does not answer")?;
-    command::finish(etcdctl(&["snapshot", "save", &path]), COPY_DEADLINE).await?;
+    // A node that is being adopted has no `etcdctl` yet.
+    let (_, mut snapshot) = stream::live().await.context("etcd does not answer")?;
+    let part = format!("{path}.part");
+    let mut file = tokio::fs::File::options().write(true).create_new(true).mode(PRIVATE).open(&part).await?;
+    tokio::io::copy(&mut snapshot, &mut file).await.with_context(|| format!("cannot write {part}"))?;
+    file.sync_all().await?;
+    fs::rename(part, &path)?;
     disk::flush(SNAPSHOTS)?;
     drop_old_snapshots(Path::new(SNAPSHOTS))?;
     Ok(path)

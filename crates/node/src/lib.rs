@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod adopt;
 mod certificates;
 mod clients;
 mod command;

@@ -23,6 +23,7 @@ pub async fn observe(manager: Manager) -> Result<Observation> {
         images: images::held(),
         services,
         etcd_data: etcd::has_data(Path::new(paths::ETCD_DATA)),
+        etcd_pod_healthy: crate::adopt::inspect::has_healthy_etcd_pod().await,
     })
 }
 

@@ -1,4 +1,4 @@
-//! Ending pods and their shims. They are told by cgroup and executable, never by name.
+//! Ending pods and their shims. They are told by cgroup, executable and folder, never by name.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,6 +13,7 @@ use crate::process::Process;
 
 /// The top of every pod's cgroup, under the cgroupfs driver and under systemd's.
 pub const CGROUPS: [&str; 2] = ["kubepods", "kubepods.slice"];
+const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 /// Kubernetes' own default.
 const GRACE: Duration = Duration::from_secs(30);
 const DYING: Duration = Duration::from_secs(60);
@@ -29,7 +30,9 @@ fn is_in_pod(process: &Process) -> bool {
 
 fn is_shim(process: &Process) -> bool {
     let prefix = format!("{}/{}-", paths::PROGRAMS, ProgramName::Containerd);
-    process.link("exe").is_some_and(|executable| executable.to_string_lossy().starts_with(&prefix))
+    // A shim from before an adoption is another containerd's program, and works in the folder of its pod.
+    let is_inherited = || process.link("cwd").is_some_and(|folder| folder.starts_with(TASKS));
+    (process.link("exe").is_some_and(|executable| executable.to_string_lossy().starts_with(&prefix)) || is_inherited())
         && process.link("ns/pid") == Path::new("/proc/self/ns/pid").read_link().ok()
 }
 

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::Result;
+use skeg_protocol::adopt::{CheckPorts, InspectKubeadm, ReadFiles, TakeOver};
 use skeg_protocol::calls::*;
 use skeg_protocol::certificates::{ListCertificates, TokenHolders};
 use skeg_protocol::{Exchange, Router};
@@ -13,7 +14,8 @@ use crate::lock::HostLock;
 use crate::manager::Manager;
 use crate::power::PendingReboot;
 use crate::{
-    blocking, clients, command, dns, etcd, host, images, observe, power, preflight, programs, record, reset, service,
+    adopt, blocking, clients, command, dns, etcd, host, images, observe, power, preflight, programs, record, reset,
+    service,
 };
 
 /// What lasts as long as the connection.
@@ -60,6 +62,10 @@ pub async fn serve() -> Result<()> {
         .on(|_, DropSeeds, _| blocking(etcd::seed::drop_all))
         .on(move |_, Retire, _| etcd::seed::retire(manager))
         .on(|_, PlantSeed { id }, _| blocking(move || etcd::seed::plant(&id)))
+        .on(move |_, call: InspectKubeadm, _| adopt::inspect::inspect(call, manager))
+        .on(|_, call: ReadFiles, _| blocking(|| Ok(adopt::inspect::read_files(call))))
+        .on(|_, CheckPorts(addresses), _| adopt::inspect::check_ports(addresses))
+        .on(move |_, TakeOver(call), _| adopt::take_over(call, manager))
         .on(move |_, Halt, _| power::halt(manager))
         .on(move |session: Session, Reboot, _| async move { session.reboot.prepare(manager).await })
         .on(move |_, Reset { cluster_id }, _| async move { reset::reset(&cluster_id, manager).await });

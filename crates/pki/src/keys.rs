@@ -75,6 +75,9 @@ pub struct EncryptionKey {
     pub name: String,
     /// 32 bytes, in base64.
     pub secret: Secret,
+    /// Whether `secret` holds the rules of an adopted cluster instead, keys and all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
 }
 
 /// Each list starts with the key in use; any others are still, or already, trusted.
@@ -97,7 +100,7 @@ impl SigningKey {
 
 impl EncryptionKey {
     pub fn generate() -> Result<Self> {
-        Ok(Self { name: random_hex::<4>()?, secret: BASE64_STANDARD.encode(random::<32>()?).into() })
+        Ok(Self { name: random_hex::<4>()?, secret: BASE64_STANDARD.encode(random::<32>()?).into(), inherited: false })
     }
 }
 
@@ -150,7 +153,7 @@ impl Keys {
 }
 
 pub(crate) fn read_key(key: &Secret) -> Result<rcgen::KeyPair> {
-    rcgen::KeyPair::from_pem(key.expose()).context("cannot read the key")
+    crate::adopt::read_any_key(key.expose()).context("cannot read the key")
 }
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {

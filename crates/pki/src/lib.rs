@@ -1,5 +1,6 @@
 //! Keys, certificates and kubeconfigs.
 
+mod adopt;
 mod authority;
 mod inspect;
 mod keys;
@@ -11,6 +12,7 @@ mod ssh;
 mod token;
 mod user;
 
+pub use adopt::names_in;
 pub use authority::{Authority, KeyPair, Profile, Usage, certifies};
 pub use inspect::{Certificate, certificates_in, holder, inspect};
 pub use keys::{EncryptionKey, Issuer, Keys, Secret, SigningKey, random_hex};

@@ -42,6 +42,9 @@ pub struct Rotation {
 
 impl Rotation {
     pub fn begin(keys: &mut Keys, parts: BTreeSet<Part>, grace: Duration) -> Result<Self> {
+        if parts.contains(&Part::Encryption) {
+            keys.encryption.iter().try_for_each(EncryptionKey::check_replaceable)?;
+        }
         for part in &parts {
             match part {
                 Part::Ca => {

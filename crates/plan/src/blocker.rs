@@ -18,6 +18,8 @@ pub enum Blocker {
     NoQuorum,
     #[error("a restore has not finished; finish it with `{command}`")]
     Restoring { command: String },
+    #[error("the cluster is still to be handed over from kubeadm: {why}")]
+    Handover { why: String },
     #[error(
         "the control plane is not changed while `{node}` is out of reach; bring it back or take it out of the file"
     )]

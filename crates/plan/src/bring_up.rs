@@ -157,7 +157,7 @@ pub(crate) fn prepare<'a>(world: &'a World, graph: &mut Graph) -> BringUp<'a> {
     up
 }
 
-fn prepare_host(graph: &mut Graph, node: &Node, shared: Option<StepId>, steps: &mut NodeSteps) {
+pub(crate) fn prepare_host(graph: &mut Graph, node: &Node, shared: Option<StepId>, steps: &mut NodeSteps) {
     let Some(host) = node.host() else { return };
     let made = matches!(node.machine, Machine::Absent).then(|| graph.on(node, Action::Make, shared));
     steps.claimed = (!host.claimed).then(|| graph.on(node, Action::Claim, made));

@@ -2,6 +2,7 @@
 //!
 //! Version skew and etcd quorum are rules here and nowhere else. Nothing in this crate does I/O.
 
+mod adopt;
 mod blocker;
 mod bring_up;
 mod course;
@@ -15,6 +16,7 @@ mod roll;
 mod step;
 mod world;
 
+pub use adopt::{AdoptStep, Handover};
 pub use blocker::Blocker;
 pub use course::{Course, Versions, check_etcd_path, course};
 pub use hosted::{Hosted, HostedStep, Template};
@@ -29,6 +31,10 @@ use graph::Graph;
 /// Every step is safe to repeat, so a plan may be abandoned at any point and made again from a new observation.
 pub fn plan(world: &World) -> Plan {
     let mut graph = Graph::default();
+    if let Some(pending) = &world.handover {
+        adopt::hand_over(world, pending, &mut graph);
+        return graph.finish();
+    }
     if let Some(blocker) = membership::hopeless(world) {
         graph.block(blocker);
         return graph.finish();

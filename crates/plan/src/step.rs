@@ -51,6 +51,7 @@ pub enum Action {
     /// Does nothing: it lets many steps wait for many with few edges.
     Gate,
     Hosted(crate::HostedStep),
+    Adopt(crate::AdoptStep),
     MakeShared,
     Make,
     PowerOn,
@@ -154,6 +155,7 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let text = match *self {
             Self::Hosted(step) => return step.fmt(f),
+            Self::Adopt(step) => return step.fmt(f),
             Self::Stage { component } => return write!(f, "copy {component}"),
             Self::Converge { component, level, change } => {
                 return match change {

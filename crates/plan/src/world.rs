@@ -17,6 +17,8 @@ pub struct World {
     /// Whether no node runs etcd, as with a hosted control plane.
     pub external_etcd: bool,
     pub hosted: Option<crate::Hosted>,
+    /// While the cluster is being taken over from kubeadm.
+    pub handover: Option<crate::Handover>,
     /// Whether the network, firewall or load balancer that machines share is to be set up.
     pub shared_differs: bool,
     /// The members as one with a quorum lists them; `None` if there is no such member.

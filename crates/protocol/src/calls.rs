@@ -187,6 +187,8 @@ pub enum Server {
     Api(IpAddr),
     /// On loopback.
     Etcd,
+    /// The API server of a cluster that is to be adopted, on this address of the node.
+    Kubeadm(IpAddr),
 }
 
 /// Asks a DNS server for a name's address in the server's own family, again and again until it has one.

@@ -1,5 +1,6 @@
 //! What skeg and a node say to each other: typed calls, many at once, over one pair of byte streams.
 
+pub mod adopt;
 pub mod agent;
 mod artifact;
 mod body;

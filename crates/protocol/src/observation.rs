@@ -22,6 +22,9 @@ pub struct Observation {
     pub services: BTreeMap<Component, ServiceState>,
     /// Whether etcd has a write-ahead log here.
     pub etcd_data: bool,
+    /// Whether etcd still runs as kubeadm's static pod, and has a quorum.
+    #[serde(default)]
+    pub etcd_pod_healthy: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -36,7 +36,8 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
     }
     let major = service.programs.first().map_or(2, |program| program.version.major);
     let registry = crate::registries::configure(&mut service)?;
-    let config = config(major, service.target.facts, &service.target.release.sandbox.reference, registry);
+    let (facts, sandbox) = (service.target.facts, &service.target.release.sandbox.reference);
+    let config = config(major, facts, has_systemd_cgroups(&service), sandbox, registry);
     let config = service.overridden(config);
     let config = toml::to_string(&config).context("containerd's configuration cannot be written as TOML")?;
     let config = service.private_file("/etc/containerd/config.toml", config);
@@ -45,8 +46,17 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
     service.finish(&["containerd"], Probe::UnixSocket(paths::CONTAINERD_SOCKET.into()))
 }
 
-fn config(major: u32, facts: &Facts, sandbox: &str, registry: Value) -> Value {
-    let runc = json!({"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": facts.systemd}});
+/// The runtime and the kubelet must have one driver, so the user's choice for the kubelet counts for both.
+fn has_systemd_cgroups(service: &Builder) -> bool {
+    let spec = service.cluster.spec;
+    let kubelets =
+        service.target.member.pool(spec).map(|pool| pool.kubelet).into_iter().chain([&spec.components.kubelet]);
+    let mut chosen = kubelets.filter_map(|kubelet| kubelet.config.get("cgroupDriver"));
+    chosen.next().map_or(service.target.facts.systemd, |driver| driver == "systemd")
+}
+
+fn config(major: u32, facts: &Facts, systemd: bool, sandbox: &str, registry: Value) -> Value {
+    let runc = json!({"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": systemd}});
     let mut runtime = json!({
         "containerd": {"runtimes": {"runc": runc}},
         "cni": {"conf_dir": paths::CNI_CONFIG},

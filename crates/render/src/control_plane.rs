@@ -96,12 +96,10 @@ fn api_names(service: &Builder) -> Vec<String> {
 }
 
 fn storage(service: &mut Builder) -> Result<()> {
-    let keys = service.cluster.keys.encryption.iter().map(|key| json!({"name": key.name, "secret": key.secret}));
-    let providers = json!([{"secretbox": {"keys": keys.collect::<Vec<_>>()}}, {"identity": {}}]);
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": providers}],
+        "resources": service.cluster.keys.encryption_rules()?,
     });
     let encryption = service.private_file(&pki("encryption.json"), format!("{encryption:#}\n"));
     service.flag("encryption-provider-config", encryption);

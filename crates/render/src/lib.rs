@@ -26,7 +26,7 @@ use skeg_spec::{Component, Role, Spec};
 
 pub use control_plane::ADMIN_GROUP;
 pub use etcd::{founding_environment, joining_environment, peer_url, quick_election};
-pub use member::{Member, NodeObject};
+pub use member::{Member, NodeObject, POOL_LABEL};
 
 /// What all nodes of a cluster share.
 pub struct Cluster<'a> {

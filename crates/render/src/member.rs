@@ -8,6 +8,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use skeg_spec::{Host, Pool, Role, Spec, Taint, TaintEffect, node_pod_range};
 
+/// On every Node that skeg has registered.
+pub const POOL_LABEL: &str = "skeg.dev/pool";
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +71,7 @@ impl Member {
     }
 
     pub fn node_object(&self, spec: &Spec) -> Result<NodeObject> {
-        let mut labels = BTreeMap::from([("skeg.dev/pool".to_owned(), self.pool.clone())]);
+        let mut labels = BTreeMap::from([(POOL_LABEL.to_owned(), self.pool.clone())]);
         let mut taints = self.pool(spec).map_or_else(Vec::new, |pool| pool.taints.to_vec());
         if self.role == Role::ControlPlane {
             labels.insert(CONTROL_PLANE_ROLE.into(), String::new());

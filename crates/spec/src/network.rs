@@ -54,6 +54,7 @@ pub enum Plugin {
     Flannel,
     Calico,
     Cilium,
+    External,
     None,
 }
 
@@ -67,7 +68,7 @@ impl Plugin {
             Self::Flannel => Some("flannel"),
             Self::Calico => Some("calico"),
             Self::Cilium => Some("cilium"),
-            Self::Builtin | Self::None => None,
+            Self::Builtin | Self::External | Self::None => None,
         }
     }
 }

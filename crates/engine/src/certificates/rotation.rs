@@ -124,8 +124,8 @@ async fn check_stored_secrets(survey: &Survey) -> Result<()> {
         Some(_) => skeg_providers::Machine { name: survey.any_etcd_member().await?.0, ..Default::default() },
         None => control_plane.etcd_others(None).await?.0.clone(),
     };
-    let old = survey.record.keys.encryption[1..].iter().map(|key| format!("k8s:enc:secretbox:v1:{}:", key.name));
-    let (old, mut from): (Vec<_>, _) = (old.collect(), SECRETS.as_bytes().to_vec());
+    let new = format!("k8s:enc:secretbox:v1:{}:", survey.record.keys.encryption[0].name);
+    let mut from = SECRETS.as_bytes().to_vec();
     let end = BASE64_STANDARD.encode(SECRETS.replace("s/", "s0"));
     loop {
         let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": end, "limit": PAGE});
@@ -133,7 +133,7 @@ async fn check_stored_secrets(survey: &Survey) -> Result<()> {
         for stored in page["kvs"].as_array().into_iter().flatten() {
             let field = |name: &str| BASE64_STANDARD.decode(stored[name].as_str().unwrap_or_default());
             let (key, value) = (field("key")?, field("value")?);
-            let is_old = old.iter().any(|prefix| value.starts_with(prefix.as_bytes()));
+            let is_old = !value.starts_with(new.as_bytes());
             ensure!(!is_old, "{} is still encrypted with an old key, which is kept", String::from_utf8_lossy(&key));
             from = [key, vec![0]].concat();
         }

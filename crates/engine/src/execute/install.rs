@@ -125,6 +125,20 @@ impl Executor<'_> {
         change: Change,
         first_start: BTreeMap<String, String>,
     ) -> Result<()> {
+        let call = self.converge_call(member, component, level, change, first_start).await?;
+        self.connect(member).await?.call(call).await?;
+        self.started(member, component, change != Change::Install).await
+    }
+
+    /// Does all that comes before the call.
+    pub(super) async fn converge_call(
+        &self,
+        member: &Member,
+        component: Component,
+        level: Level,
+        change: Change,
+        first_start: BTreeMap<String, String>,
+    ) -> Result<Converge> {
         let (record, seen) = (&self.survey.record, self.seen(member)?);
         let target = self.survey.target_at(member, seen, component, level)?;
         // Only this round's own release has steps that copy it.
@@ -145,8 +159,7 @@ impl Executor<'_> {
         if component == Component::ApiServer {
             self.survey.control_plane.set_serving(&member.name, false);
         }
-        self.connect(member).await?.call(call).await?;
-        self.started(member, component, change != Change::Install).await
+        Ok(call)
     }
 
     pub(super) async fn start(&self, member: &Member, component: Component) -> Result<()> {
@@ -155,7 +168,7 @@ impl Executor<'_> {
         self.started(member, component, true).await
     }
 
-    async fn started(&self, member: &Member, component: Component, ran_before: bool) -> Result<()> {
+    pub(super) async fn started(&self, member: &Member, component: Component, ran_before: bool) -> Result<()> {
         match component {
             Component::ApiServer => self.survey.control_plane.set_serving(&member.name, true),
             Component::ControllerManager | Component::Scheduler if ran_before => {

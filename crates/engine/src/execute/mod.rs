@@ -1,5 +1,6 @@
 //! Runs a plan as widely as its edges allow. It rechecks guards, and decides nothing.
 
+mod adopt;
 mod drain;
 mod founding;
 mod install;

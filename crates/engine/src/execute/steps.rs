@@ -36,6 +36,7 @@ impl Executor<'_> {
         match action {
             Action::Gate => Ok(()),
             Action::MakeShared => self.run.make_shared(&self.survey.record).await,
+            Action::Adopt(step) => Box::pin(self.adopt(None, step)).await,
             Action::StartDns => self.start_dns().await,
             Action::AwaitApi => self.await_api().await,
             Action::Hosted(step) => Box::pin(self.run.hosted_step(self.survey, step)).await,
@@ -60,6 +61,7 @@ impl Executor<'_> {
         let (record, control_plane, name) = (&self.survey.record, &self.survey.control_plane, member.name.as_str());
         match action {
             Action::Make | Action::PowerOn | Action::PublishPorts => self.power_on(member).await,
+            Action::Adopt(step) => Box::pin(self.adopt(Some(member), step)).await,
             Action::Claim => self.claim(member).await,
             Action::Stage { component } => self.stage(member, component).await,
             Action::LoadImages => self.load_images(member).await,
@@ -142,7 +144,7 @@ impl Executor<'_> {
         }
     }
 
-    async fn apply_objects(&self, phase: Phase) -> Result<()> {
+    pub(super) async fn apply_objects(&self, phase: Phase) -> Result<()> {
         let objects = self.survey.objects(phase)?;
         let (workloads, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object["kind"] == "Deployment");
         try_join_all(others.into_iter().map(|object| self.api.apply(object))).await?;
@@ -251,7 +253,7 @@ impl Executor<'_> {
     }
 }
 
-fn rolled_out(name: &str, deployment: &Value) -> Result<(), String> {
+pub(super) fn rolled_out(name: &str, deployment: &Value) -> Result<(), String> {
     let count = |field: &str| deployment["status"][field].as_i64().unwrap_or_default();
     let wanted = deployment["spec"]["replicas"].as_i64().unwrap_or(1);
     let is_seen = deployment["metadata"]["generation"] == count("observedGeneration");

@@ -222,6 +222,10 @@ pub(crate) async fn examine(
     }
 
     let (mut problems, former) = (Vec::new(), former.filter(|former| former.role == role));
+    // `adopt` has examined it, and what runs there is the cluster's own.
+    if let Some(adopted) = former.filter(|_| record.adoption.is_some()) {
+        return Ok(member(adopted.name.clone(), adopted.addresses.clone()));
+    }
     let name =
         host.name.clone().or(former.map(|former| former.name.clone())).unwrap_or_else(|| facts.hostname.to_lowercase());
     let is_label = |label: &str| {

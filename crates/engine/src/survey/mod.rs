@@ -80,6 +80,7 @@ pub(crate) fn level(state: &ServiceState) -> Level {
 
 pub(crate) fn is_healthy(observation: &Observation, component: Component) -> bool {
     observation.services.get(&component).is_some_and(|state| state.healthy)
+        || (component == Component::Etcd && observation.etcd_pod_healthy)
 }
 
 impl Survey {
@@ -189,7 +190,7 @@ impl Survey {
         run.engine.resolve(&mut self.record).await?;
         let versions = self.versions();
         let course = match skeg_plan::course(&versions, self.record.version, self.record.spec().upgrade.trial) {
-            Ok(course) => course,
+            Ok(course) => self.record.after_handover(course),
             Err(refusal) => {
                 self.refusal = Some(refusal);
                 return Ok(());
@@ -198,7 +199,7 @@ impl Survey {
         let running: Vec<_> = versions.api_servers.iter().map(|level| level.version).collect();
         let arches = self.arches();
         self.stage = run.engine.stage(&mut self.record, &course, &running, &arches, fetch).await?;
-        self.refusal = self.etcd_dead_end();
+        self.refusal = Box::pin(self.objection_to_handover(run)).await?.or(self.etcd_dead_end());
         Ok(())
     }
 
@@ -309,6 +310,7 @@ impl Survey {
                 Some(hosted) => Some(hosted.for_planner(record, &self.stage).await?),
                 None => None,
             },
+            handover: self.handover(),
             etcd: self.view.etcd.clone(),
             api: objects,
             roll_open: record.roll_open,

@@ -106,9 +106,10 @@ impl Survey {
 
     pub fn objects(&self, phase: Phase) -> Result<Vec<Value>> {
         if phase == Phase::Early {
-            return Ok(
-                [skeg_render::objects::access()?, skeg_render::hosted::api_endpoints(self.record.spec())].concat()
-            );
+            let mut objects = skeg_render::objects::access()?;
+            // A default class would take the claims of an adopted cluster from the storage that it has.
+            objects.retain(|object| !self.record.adopted || object["kind"] != "StorageClass");
+            return Ok([objects, skeg_render::hosted::api_endpoints(self.record.spec())].concat());
         }
         Ok(skeg_render::objects::coredns(self.record.spec(), self.dns_image()?))
     }

@@ -43,9 +43,19 @@ pub struct Ledger {
     pub new_folders: BTreeSet<PathBuf>,
     /// Former values, by their paths under `/proc/sys`.
     pub sysctls: BTreeMap<String, String>,
+    /// The links that turn off the drop-ins of an adopted node's former units.
+    #[serde(default)]
+    pub masks: BTreeSet<PathBuf>,
 }
 
 impl Ledger {
+    /// On an adopted node, what is in the data folders is the cluster's, unless Docker shares its containerd.
+    pub fn own_all_data(&mut self) {
+        let is_shared = |folder: &&str| folder.ends_with("/containerd") && disk::exists("/var/lib/docker");
+        let own = DATA_FOLDERS.into_iter().filter(|folder| !is_shared(folder));
+        self.data_folders.extend(own.map(|folder| (folder.into(), BTreeSet::new())));
+    }
+
     fn of_untouched_host() -> Self {
         let with_contents = |folder: PathBuf| {
             let names = disk::names(&folder).into_iter().filter(|name| holds_files(&folder.join(name)));

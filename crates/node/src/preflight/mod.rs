@@ -11,3 +11,8 @@ use crate::manager::Manager;
 pub async fn preflight(call: Preflight, manager: Manager) -> Result<Vec<Problem>> {
     Ok(rules::problems(&survey::survey(manager).await?, &call))
 }
+
+/// For a host that is to be adopted, whose services and data are not in the way.
+pub async fn of_running_node(call: Preflight, manager: Manager) -> Result<Vec<Problem>> {
+    Ok(rules::problems(&survey::Survey { claimed: true, ..survey::survey(manager).await? }, &call))
+}

@@ -48,6 +48,7 @@ pub async fn reset(cluster_id: &str, manager: Manager) -> Result<()> {
         forget_failures(&store::installed_components()).await?;
     }
     blocking(move || uninstall_services(manager)).await?;
+    crate::adopt::remove_masks(&ledger)?;
     if manager == Manager::Systemd {
         tokio::try_join!(reload(), blocking(|| programs::remove(programs::installed())))?;
     }

@@ -1,5 +1,6 @@
 //! The planner against a simulated cluster.
 
+mod adopt;
 mod course;
 mod hosted;
 mod membership;

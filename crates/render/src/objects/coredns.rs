@@ -9,7 +9,7 @@ use skeg_spec::{Spec, TaintEffect};
 use crate::Member;
 
 /// Above 1023, so that it needs no capability to listen.
-const PORT: u16 = 1053;
+pub const PORT: u16 = 1053;
 
 pub const DNS_NODE_LABEL: &str = "skeg.dev/dns";
 

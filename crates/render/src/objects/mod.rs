@@ -6,7 +6,7 @@ mod first_dns;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-pub use coredns::{DNS_NODE_LABEL, coredns, dns_nodes};
+pub use coredns::{DNS_NODE_LABEL, PORT as DNS_PORT, coredns, dns_nodes};
 pub use first_dns::first_dns_pods;
 
 use crate::control_plane::{ADMIN_GROUP, KUBELET_CLIENT};

@@ -39,7 +39,7 @@ fn check_plugin(spec: &Spec, report: &mut Report) {
     if network.runs_kube_proxy() {
         return;
     }
-    if !matches!(network.plugin, Plugin::Cilium | Plugin::None) {
+    if !matches!(network.plugin, Plugin::Cilium | Plugin::External | Plugin::None) {
         let hint = "set `plugin: cilium`, or `plugin: none` and bring a replacement as an add-on";
         report.value(&parent.key("kubeProxy"), "without kube-proxy, no Service would work with this plug-in", hint);
     }

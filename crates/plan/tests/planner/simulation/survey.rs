@@ -120,6 +120,7 @@ impl Simulation {
             founders: record.founders.iter().map(|&name| name.into()).collect(),
             external_etcd: record.file.external_etcd,
             hosted: None,
+            handover: None,
             etcd: self.etcd_view(),
             api: api_answers.then(|| Api {
                 early_objects_differ: !self.objects.early,
