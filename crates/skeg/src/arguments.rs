@@ -109,6 +109,8 @@ pub enum Command {
     },
     /// Print a cluster file for the configuration of kind, k0sctl, KubeKey, kubeadm or kcli
     Import(crate::import::Import),
+    /// Read a running kubeadm cluster over SSH and write its cluster file, so that apply takes it over
+    Adopt(Box<crate::adopt::Adopt>),
     /// Check a cluster file, offline
     Validate(File),
     /// Print the JSON Schema of the cluster file

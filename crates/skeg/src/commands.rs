@@ -62,6 +62,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
                 show::data(output, &engine.fetch(cluster).await?, |releases| show::releases(releases))?;
             }
         }
+        Command::Adopt(adopt) => adopt.run(&engine.await?, output).await?,
         Command::Bundle(command) => command.run(engine, output).await?,
         Command::Plan { file, exit_code, .. } => {
             let (clusters, engine) = (load(&file.file)?, engine.await?);

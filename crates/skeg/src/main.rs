@@ -1,5 +1,6 @@
 //! The `skeg` command.
 
+mod adopt;
 mod arguments;
 mod backups;
 mod bundles;

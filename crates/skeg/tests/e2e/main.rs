@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary against real hosts and clusters. Each module is one topic.
 
 mod addons;
+mod adopt;
 mod agent;
 mod backups;
 mod bundles;
