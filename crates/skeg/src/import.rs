@@ -19,6 +19,12 @@ pub struct Import {
     /// The cluster's name [default: the file's, or its tool's default]
     #[arg(long)]
     name: Option<String>,
+    /// For kcli: a parameter that wins over those of the files
+    #[arg(short = 'P', long = "param", value_name = "KEY=VALUE")]
+    parameters: Vec<String>,
+    /// For kcli: what makes the machines [default: libvirt]
+    #[arg(long, value_parser = ["libvirt", "kubevirt", "hetzner", "aws", "local"])]
+    provider: Option<String>,
 }
 
 impl Import {
@@ -26,7 +32,12 @@ impl Import {
         let files = self.files.iter().map(|path| File::read(path)).collect::<Result<Vec<_>, _>>();
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let options = Options { name: self.name, environment: variables.collect(), ..Options::default() };
+        let options = Options {
+            name: self.name,
+            parameters: self.parameters,
+            provider: self.provider,
+            environment: variables.collect(),
+        };
         let imported = files.and_then(|files| skeg_import::import(&files, &options));
         let mut imported = with_problems(output, imported)?;
         if output == Output::Json {

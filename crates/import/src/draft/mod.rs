@@ -16,7 +16,7 @@ use out::Shape;
 pub(crate) use out::map;
 
 /// A cluster can do without one of the entries of these fields,
-const LISTS_OF_EXTRAS: [&str; 16] = [
+const LISTS_OF_EXTRAS: [&str; 17] = [
     "addons",
     "artifacts",
     "certificateNames",
@@ -27,6 +27,7 @@ const LISTS_OF_EXTRAS: [&str; 16] = [
     "flags",
     "forward",
     "labels",
+    "machine",
     "mirrors",
     "mounts",
     "proxy",
@@ -38,6 +39,8 @@ const LISTS_OF_EXTRAS: [&str; 16] = [
 const EXTRAS: [&str; 4] = ["externalEtcd", "kubeProxy", "mtu", "nodeAddresses"];
 /// Fields whose content is the user's, where an empty mapping or a null has a meaning.
 const VERBATIM: [&str; 2] = ["config", "values"];
+/// Fields that say something by being there.
+const CHOICES: [&str; 6] = ["ssh", "libvirt", "hetzner", "aws", "kubevirt", "auditLog"];
 /// Leaving one thing out can show a fault in another, but there is no long chain of those.
 const MOST_CHECKS: usize = 4;
 
@@ -112,8 +115,7 @@ fn tidy(out: &mut Out, key: &str) {
         Shape::Map(entries) => {
             entries.iter_mut().for_each(|(key, value)| tidy(value, key));
             entries.retain(|_, value| !value.is_nothing());
-            // These are chosen by being there.
-            entries.is_empty() && !["ssh", "libvirt", "auditLog"].contains(&key)
+            entries.is_empty() && !CHOICES.contains(&key)
         }
         Shape::List(items) => {
             items.iter_mut().for_each(|item| tidy(item, ""));

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use skeg_spec::foreign::{BOOLEANS, by_look};
 
 use crate::source::{Node, SECRET};
 
@@ -66,9 +65,7 @@ impl Out {
             Shape::Nothing
         } else {
             node.refuse_unset();
-            Shape::Scalar(
-                node.peek().map_or(Value::Null, |text| if node.is_plain() { typed(text) } else { text.into() }),
-            )
+            Shape::Scalar(node.by_look())
         };
         Self { shape, source: Some(node.clone()) }
     }
@@ -197,14 +194,6 @@ impl Out {
             }
         }
     }
-}
-
-/// These tools read YAML 1.1, where `no` is false and `0600` is octal.
-fn typed(text: &str) -> Value {
-    by_look(text).unwrap_or_else(|_| {
-        let boolean = BOOLEANS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value.into());
-        boolean.or_else(|| i64::from_str_radix(text, 8).ok().map(Value::from)).unwrap_or_else(|| text.into())
-    })
 }
 
 /// Its text.

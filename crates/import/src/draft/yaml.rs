@@ -7,9 +7,9 @@ const WIDTH: usize = 100;
 
 /// Other fields come after these, in alphabetical order.
 const ORDER: &str = "apiVersion kind metadata spec address host repository name namespace version artifacts provider \
-    replicas machine user port identityFile jump nodeAddresses hosts controlPlane workers virtualIP endpoint \
+    replicas machine type cpus memoryMiB diskGiB user port identityFile jump nodeAddresses hosts controlPlane workers virtualIP endpoint \
     certificateNames schedulable key value effect hostPort hostPath nodePort nodePath labels taints ports mounts network \
-    plugin pods services featureGates components mirrors username registries chart";
+    plugin pods services featureGates components mirrors username registries chart phase";
 
 /// The keys under these are the user's, and have no order of ours.
 const FREE: [&str; 6] = ["config", "values", "flags", "labels", "env", "secretValues"];

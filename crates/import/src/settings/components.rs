@@ -158,7 +158,7 @@ pub fn config_value(node: &Node) -> Out {
 /// Copies what `wanted` lets through, given each field's dotted path. kubeadm writes every field, most of them empty.
 fn config(source: &Node, path: &str, wanted: &mut dyn FnMut(&str, &Node) -> bool) -> Out {
     let mut copy = Out::default();
-    for (key, value) in source.entries().iter().filter(|(_, value)| !value.is_empty()) {
+    for (key, value) in source.entries().iter().filter(|(_, value)| !value.is_empty() || value.is_list()) {
         let path = if path.is_empty() { key.to_string() } else { format!("{path}.{key:.60}") };
         if ["apiVersion", "kind", "metadata"].contains(&path.as_str()) {
             value.take();

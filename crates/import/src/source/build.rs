@@ -6,7 +6,7 @@ use std::rc::Rc;
 use skeg_spec::Problem;
 use skeg_spec::foreign::{self, MOST_DEPTH};
 
-use super::node::{Content, Node};
+use super::node::{Content, Node, boolean};
 use super::{Ledger, Spot, Variables, placeholders, secrets};
 
 pub(super) struct Builder<'a> {
@@ -94,7 +94,8 @@ impl Builder<'_> {
     fn scalar(&self, text: &str, plain: bool, secret: bool, spot: &Spot) -> Content {
         let text = self.variables.map_or_else(|| text.into(), |variables| placeholders::expand(text, variables));
         self.ledger.spend(0, text.len(), spot);
-        let secret = !text.is_empty() && (secrets::is_in(&text) || (secret && !secrets::is_switch(&text)));
+        // `usePassword: true` tells nothing.
+        let secret = !text.is_empty() && (secrets::is_in(&text) || (secret && boolean(&text).is_none()));
         Content::Scalar { text, plain, secret }
     }
 

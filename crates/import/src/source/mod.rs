@@ -15,7 +15,7 @@ use crate::{File, Note, Notes};
 use build::Builder;
 pub use node::Node;
 use node::{Content, Fate};
-pub use placeholders::Variables;
+pub use placeholders::{Variables, unset};
 pub use secrets::{SECRET, names_a_secret};
 
 const MOST_PROBLEMS: usize = 200;

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use serde_json::Value;
 use skeg_spec::Problem;
-use skeg_spec::foreign::{BOOLEANS, quoted};
+use skeg_spec::foreign::{BOOLEANS, by_look, quoted};
 
 use super::build::Builder;
+use super::secrets::WITHHELD;
 use super::{Ledger, SECRET, Spot, placeholders};
 
 /// A field that the file lacks is a node too, with no value.
@@ -87,11 +89,6 @@ impl Node {
 
     pub fn is_map(&self) -> bool {
         matches!(self.content(), Content::Map(_))
-    }
-
-    /// Whether it has no quotes, so that its look may decide its type.
-    pub fn is_plain(&self) -> bool {
-        matches!(self.content(), Content::Scalar { plain: true, .. })
     }
 
     pub fn is_secret(&self) -> bool {
@@ -190,8 +187,7 @@ impl Node {
 
     pub fn boolean(&self) -> Option<bool> {
         let text = self.text()?;
-        let known = BOOLEANS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
-        known.or_else(|| self.mismatch("true or false"))
+        boolean(text).or_else(|| self.mismatch("true or false"))
     }
 
     pub fn is_true(&self) -> bool {
@@ -200,6 +196,33 @@ impl Node {
 
     pub fn number(&self) -> Option<u64> {
         self.text()?.parse().ok().or_else(|| self.mismatch("a whole number"))
+    }
+
+    /// Its value for a template. What the template makes of a secret is one too.
+    pub fn for_template(&self) -> Value {
+        match self.content() {
+            Content::Null => Value::Null,
+            Content::Scalar { secret: true, .. } => WITHHELD.into(),
+            // A version such as 1.30 is no number.
+            Content::Scalar { text, plain: true, .. } if !text.contains('.') => typed(text),
+            Content::Scalar { text, .. } => text.as_str().into(),
+            Content::List(items) => items.iter().map(Self::for_template).collect(),
+            Content::Map(entries) => entries.iter().map(|(key, value)| (&**key, value.for_template())).collect(),
+        }
+    }
+
+    /// Its value, unless that is a secret, with the type that it looks like.
+    pub fn by_look(&self) -> Value {
+        match self.content() {
+            Content::Scalar { text, plain, secret: false } => {
+                if *plain {
+                    typed(text)
+                } else {
+                    text.as_str().into()
+                }
+            }
+            _ => Value::Null,
+        }
     }
 
     /// The YAML documents in its text.
@@ -296,4 +319,14 @@ impl Node {
         self.0.ledger.spend(1, self.peek().map_or(0, str::len), self.spot())
             && self.children().iter().all(Self::may_repeat)
     }
+}
+
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    BOOLEANS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value)
+}
+
+/// These tools read YAML 1.1, where `no` is false and `0600` is octal.
+fn typed(text: &str) -> Value {
+    let old_forms = || boolean(text).map(Value::from).or_else(|| i64::from_str_radix(text, 8).ok().map(Value::from));
+    by_look(text).ok().or_else(old_forms).unwrap_or_else(|| text.into())
 }

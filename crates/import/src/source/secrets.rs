@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use skeg_spec::foreign::BOOLEANS;
 
 pub const SECRET: &str = "it looks like a secret, and none is copied";
 /// Stands in for the value of a variable that is named like a secret.
@@ -20,7 +19,7 @@ const COLLECTIONS: [&str; 5] = ["secret", "secrets", "credentials", "passwords",
 const KEY_LENGTH: usize = 32;
 
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    let login = r"://[^/\s]*@|^[^\s/:@]+:[^\s/@]+@(?:[^s]|s[^h])";
+    let login = r"://[^/\s]*@|^[^\s/:@]+:[^\s/@]+@";
     let assigned = r#"(?:passw(?:or)?d|passphrase|[_-]pass|secret|token|(?:api|access|secret|private)[_-]?key)["']? *[=:] *[^\s,]"#;
     let bootstrap_token = r"(?-i:\b[a-z0-9]{6}\.[a-z0-9]{16}\b)";
     Regex::new(&format!(
@@ -92,11 +91,7 @@ pub(super) fn is_flag(text: &str) -> bool {
     text.starts_with("--") && !text.contains(['=', ' ']) && names_a_secret(text)
 }
 
-/// `usePassword: true` tells nothing.
-pub(super) fn is_switch(text: &str) -> bool {
-    BOOLEANS.iter().any(|(word, _)| word.eq_ignore_ascii_case(text))
-}
-
+/// An image with a tag and a digest looks like a login, and is none.
 pub(super) fn is_in(text: &str) -> bool {
-    text.contains(WITHHELD) || IN_TEXT.is_match(text)
+    text.contains(WITHHELD) || IN_TEXT.is_match(&text.replace("@sha256:", ""))
 }

@@ -1,6 +1,7 @@
 //! Tells whose files these are, and hands them to that tool's converter.
 
 mod k0s;
+mod kcli;
 mod kind;
 pub mod kubeadm;
 mod kubekey;
@@ -23,12 +24,14 @@ pub enum Tool {
     K0sctl,
     KubeKey,
     Kubeadm,
+    Kcli,
 }
 
 impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Kind => "kind",
+            Self::Kcli => "kcli",
             Self::K0sctl => "k0sctl",
             Self::KubeKey => "KubeKey",
             Self::Kubeadm => "kubeadm",
@@ -65,14 +68,17 @@ pub fn is_kind(file: &File) -> bool {
 
 pub fn convert(files: &[File], options: &Options, reader: &mut Reader) -> Result<(Tool, Vec<Draft>), Invalid> {
     let tool = identify(files)?;
-    if !options.parameters.is_empty() || options.provider.is_some() {
+    if tool != Tool::Kcli && (!options.parameters.is_empty() || options.provider.is_some()) {
         return Err(refusal(files, format!("this is a file of {tool}"), "`-P` and `--provider` are for kcli's files"));
     }
-    let documents = reader.files(files, (tool == Tool::K0sctl).then_some(&options.environment))?;
+    let variables = (tool == Tool::K0sctl).then_some(&options.environment);
+    // A plan is not YAML until it is filled in.
+    let documents = if tool == Tool::Kcli { Vec::new() } else { reader.files(files, variables)? };
     let mut drafts = match tool {
         Tool::Kind => of_kind(&documents, tool, "Cluster").iter().map(kind::convert).collect(),
         Tool::K0sctl => k0s::convert(&documents),
         Tool::KubeKey => kubekey::convert(&documents),
+        Tool::Kcli => kcli::convert(files, options, reader)?,
         Tool::Kubeadm => Vec::from_iter(kubeadm::convert(&documents)),
     };
     documents.iter().for_each(leave_stranger);
@@ -105,7 +111,8 @@ fn identify(files: &[File]) -> Result<Tool, Invalid> {
             ("this describes OpenShift, which cannot be a skeg cluster".into(), KNOWN)
         }
         (None, Some(version)) => (format!("{} is not a format that skeg imports", quoted(version)), KNOWN),
-        (None, None) => ("it has no `apiVersion`".into(), KNOWN),
+        (None, None) if holds("kind: Cluster") => ("it has no `apiVersion`, which says whose file it is".into(), KNOWN),
+        (None, None) => return Ok(Tool::Kcli),
     };
     Err(refusal(files, message, hint))
 }

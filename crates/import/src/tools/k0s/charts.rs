@@ -9,7 +9,7 @@ use crate::source::Node;
 pub fn convert(spec: &mut Out, helm: &Node) {
     helm.get("concurrencyLevel").leave("add-ons are applied one after another");
     let listed = helm.get("repositories");
-    listed.otherwise("an add-on names its repository by URL alone, and no chart that was carried over needs this");
+    listed.otherwise("an add-on has only the URL of its repository; `helm registry login` keeps a login");
     let repositories: HashMap<_, _> =
         listed.items().iter().filter_map(|it| Some((it.get("name").read()?.to_owned(), it))).collect();
 
