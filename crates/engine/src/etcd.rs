@@ -159,7 +159,7 @@ impl crate::survey::Survey {
     /// The name of a node or pod whose member serves, and a connection to it.
     pub async fn any_etcd_member(&self) -> Result<(String, Connection)> {
         if let Some(hosted) = &self.hosted {
-            return hosted.direct()?.pod(None).await;
+            return hosted.direct()?.await_pod(None).await;
         }
         let (node, _) = self.control_plane.etcd_others(None).await?;
         Ok((node.name.clone(), self.control_plane.machines.connect(node).await?))

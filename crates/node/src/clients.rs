@@ -88,7 +88,7 @@ pub fn client(peer: Peer) -> Result<Client> {
 
 pub async fn forward(call: calls::Http, exchange: Exchange) -> Result<u16> {
     let (peer, address) = match call.server {
-        Server::Api(address) => (Peer::Api, SocketAddr::new(address, ports::API_SERVER)),
+        Server::Api(address) => (Peer::Api, SocketAddr::new(address, crate::hosted::api_server_port())),
         Server::Kubeadm(address) => (Peer::Kubeadm, SocketAddr::new(address, ports::API)),
         Server::Etcd => (Peer::Etcd, SocketAddr::from(([127, 0, 0, 1], ports::ETCD_CLIENT))),
     };

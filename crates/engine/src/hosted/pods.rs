@@ -14,7 +14,7 @@ use crate::node_object::Metadata;
 /// How long a pod may run without being Ready before it counts as failing, in seconds.
 const STARTING: i64 = 60;
 
-/// A pod, or the template of one.
+/// A pod or the template of one, or another object of which only the metadata is read.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Pod {

@@ -1,15 +1,17 @@
 //! The ways to a hosted control plane: its API, and each pod's own calls. Both go to the published address.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use futures::{AsyncReadExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use skeg_kube::Api;
 use skeg_pki::{Issuer, KeyPair, Profile, Usage};
-use skeg_protocol::calls::{Http, Run};
+use skeg_protocol::calls::{Http, Run, Server};
 use skeg_protocol::hosted::{Endpoint, OPERATOR_PROTOCOL, SERVER_NAME, SKEG, dial};
 use skeg_protocol::{Body, Connection};
 use skeg_render::hosted::pod_name;
@@ -93,6 +95,23 @@ impl Direct {
             }
         }
         anyhow::bail!("the published address does not lead to this pod")
+    }
+
+    /// The same, outlasting a moment in which the pod is not Ready.
+    pub async fn await_pod(&self, wanted: Option<&str>) -> Result<(String, Connection)> {
+        retry(4 * CONNECT_DEADLINE, PAUSE, || self.pod(wanted)).await
+    }
+
+    /// Each pod's own API server.
+    pub async fn api_servers(&self, record: &Record) -> Result<Vec<Api>> {
+        let reach = async |name: String| {
+            let (_, pod) = self.await_pod(Some(&name)).await.with_context(|| format!("cannot reach `{name}`"))?;
+            Ok(skeg_kube::relay(move |call| {
+                let pod = pod.clone();
+                async move { pod.download(call(Server::Api(Ipv4Addr::LOCALHOST.into()))).await }
+            }))
+        };
+        try_join_all(record.pod_names().map(reach)).await
     }
 
     /// Succeeds as soon as every component of the pod passes its probe.

@@ -114,7 +114,10 @@ async fn unyielding_budgets(api: &Api) -> Result<Vec<(Metadata, Selector)>> {
 /// Each API server counts the deprecated APIs that it has been asked for since it started.
 async fn removed_apis(survey: &Survey) -> Result<Vec<Blocker>> {
     let of_nodes = survey.control_plane.serving().into_iter().map(|node| survey.control_plane.api_of(node));
-    let apis: Vec<_> = of_nodes.chain(survey.hosted.as_ref().map(|_| survey.control_plane.api())).collect();
+    let apis = match &survey.control_plane.hosted {
+        Some(hosted) => hosted.api_servers(&survey.record).await?,
+        None => of_nodes.collect(),
+    };
     let metrics = try_join_all(apis.iter().map(|api| api.text("/metrics"))).await?;
     let used: BTreeSet<_> = metrics.iter().flat_map(|text| text.lines()).filter_map(requested_deprecated_api).collect();
     let removed = used.into_iter().filter(|(_, removed_in)| *removed_in <= survey.record.version.minor);

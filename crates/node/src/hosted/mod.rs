@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use skeg_pki::Keys;
 use skeg_protocol::hosted::{EMPTY_VOLUME, JOIN_VARIABLE, KEYS, POD_VARIABLE, RUNTIME, SEED_VARIABLE, SETTINGS, SKEG};
 use skeg_protocol::paths::ETCD_DATA;
-use skeg_protocol::{Service, files};
+use skeg_protocol::{Service, files, ports};
 use skeg_spec::Component;
 
 use crate::{disk, etcd, eventually, probe};
@@ -95,6 +95,11 @@ fn signal(component: Component, signal: Signal) -> Result<()> {
 /// Holds the ID of its process, and was written when that started.
 fn process_file(component: Component) -> String {
     format!("{RUNTIME}/{component}.pid")
+}
+
+/// A pod has no balancer, so there the API server has the balancer's port.
+pub(crate) fn api_server_port() -> u16 {
+    if variable(POD_VARIABLE).is_empty() { ports::API_SERVER } else { ports::API }
 }
 
 fn variable(name: &str) -> String {

@@ -30,7 +30,9 @@ fn time_to_an_api_and_to_two_workers() {
                 cluster.usable(workers);
             }
             println!("figure: {name}, usable with {workers} workers, {:.1} s", began.elapsed().as_secs_f64());
+            let began = Instant::now();
             lab.skeg("delete --yes").arg(name).quiet().ok();
+            println!("figure: {name}, deleted, {:.1} s", began.elapsed().as_secs_f64());
         };
         measure("with-image-import", 0);
         for run in 1..=setting("RUNS", 3) {

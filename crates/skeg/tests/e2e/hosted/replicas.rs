@@ -69,3 +69,20 @@ fn the_last_of_three_volumes_brings_the_cluster_back() {
         assert_eq!(status(lab, "shop")["state"], "healthy");
     });
 }
+
+#[test]
+#[ignore = "three replicas take minutes"]
+fn a_removed_api_that_only_one_replica_has_served_stops_an_upgrade() {
+    lab::run(Hosts::none(), |lab| {
+        let management = management(lab);
+        let _witness = Witness(&management);
+        let mut shop = tenant(lab, &management, "shop", 0);
+        shop.set("version", "1.31.4").set("controlPlane.replicas", 3).apply().ok();
+        shop.kubectl("get --raw /apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas").quiet().ok();
+        shop.set("version", "1.32.3");
+        // Each run would come upon another replica, if it asked only one.
+        for _ in 0..4 {
+            assert!(shop.apply().exits(1).stderr.contains("v1beta3 flowschemas` is still in use"));
+        }
+    });
+}
