@@ -32,9 +32,10 @@ pub fn closed(test: impl AsyncFnOnce()) {
         .arg(std::env::current_exe().unwrap())
         .args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"])
         .env_clear()
-        .envs(std::env::vars().filter(|(name, _)| name == "PATH" || name.starts_with("SKEG_")))
+        .envs(std::env::vars().filter(|(name, _)| name.starts_with("SKEG_")))
         .env("MAKERS_CLOSED", "1")
         .env("HOME", home.path())
+        .env("PATH", format!("{}/bin:{}", home.path().display(), std::env::var("PATH").unwrap()))
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

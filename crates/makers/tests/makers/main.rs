@@ -1,1 +1,2 @@
+pub mod clouds;
 pub mod contract;

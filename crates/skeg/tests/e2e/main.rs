@@ -8,6 +8,7 @@ mod bundles;
 mod capi;
 mod certificates;
 mod cli;
+pub mod clouds;
 mod doctor;
 mod fleet;
 mod gitops;
