@@ -98,7 +98,8 @@ traefik:
 aws-cloud-controller:
   version: 0.0.11
   namespace: kube-system
-  chart: {repository: "https://kubernetes.github.io/cloud-provider-aws", name: aws-cloud-controller-manager, version: "{version}"}
+  chart:
+    url: https://github.com/kubernetes/cloud-provider-aws/releases/download/helm-chart-aws-cloud-controller-manager-{version}/aws-cloud-controller-manager-{version}.tgz
   values:
     image: {tag: $minorTag}
     args: [--v=2, --cloud-provider=aws, --controllers=service-lb-controller, --configure-cloud-routes=false]
@@ -108,7 +109,8 @@ aws-cloud-controller:
 aws-ebs-csi:
   version: 2.64.0
   namespace: kube-system
-  chart: {repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", name: aws-ebs-csi-driver, version: "{version}"}
+  chart:
+    url: https://github.com/kubernetes-sigs/aws-ebs-csi-driver/releases/download/helm-chart-aws-ebs-csi-driver-{version}/aws-ebs-csi-driver-{version}.tgz
   values:
     controller:
       region: $provider.aws.region
@@ -124,7 +126,8 @@ aws-ebs-csi:
 hetzner-cloud-controller:
   version: 1.35.0
   namespace: kube-system
-  chart: {repository: "https://charts.hetzner.cloud", name: hcloud-cloud-controller-manager, version: "{version}"}
+  chart:
+    url: https://github.com/hetznercloud/hcloud-cloud-controller-manager/releases/download/v{version}/hcloud-cloud-controller-manager-{version}.tgz
   values:
     args: {controllers: service-lb-controller}
     env:
@@ -140,7 +143,8 @@ hetzner-cloud-controller:
 hetzner-csi:
   version: 2.22.1
   namespace: kube-system
-  chart: {repository: "https://charts.hetzner.cloud", name: hcloud-csi, version: "{version}"}
+  chart:
+    url: https://github.com/hetznercloud/csi-driver/releases/download/v{version}/hcloud-csi-{version}.tgz
   values:
     controller: {hcloudToken: {value: $values.token}}
     storageClasses: [{name: hcloud-volumes, defaultStorageClass: false, reclaimPolicy: Delete}]

@@ -185,3 +185,37 @@ fn kill_9_at_any_call_leaves_no_duplicate_and_no_leak_on_hetzner() {
 fn kill_9_at_any_change_leaves_no_duplicate_and_no_leak_on_aws() {
     lab::run(Hosts::none(), |lab| kills_at_every_call::<Aws>(lab, Request::changes));
 }
+
+/// Their images are out of reach, so nothing of them runs. Returns the pods' templates.
+fn accepts_add_ons<S: Service>(lab: &Lab, add_ons: serde_json::Value) -> String {
+    let charts = std::env::var("SKEG_CHARTS").unwrap();
+    let _mirror = lab::Command::new("busybox").words("httpd -f -p 127.0.0.1:8080 -h").arg(charts).spawn();
+    let mut site = Site::<S>::new(lab, 1, 0);
+    site.set("artifacts.mirror", "http://127.0.0.1:8080").set("addons", add_ons).apply().ok();
+    site.signed_in(site.cluster.plan()).arg("--exit-code").ok();
+    assert_eq!(site.cluster.kubectl("get storageclasses").ok().matches("(default)").count(), 1);
+    site.cluster.kubectl("get deployments,daemonsets,secrets -n kube-system -o yaml").quiet().ok()
+}
+
+#[test]
+#[ignore = "needs SKEG_CHARTS"]
+fn the_add_ons_of_hetzner_are_accepted() {
+    lab::run(hosts(1), |lab| {
+        lab.write("token", "swordfish\n");
+        let add_on = |name| json!({"name": name, "wait": false, "secretValues": {"token": "token"}});
+        let objects = accepts_add_ons::<Hetzner>(lab, ["hetzner-cloud-controller", "hetzner-csi"].map(add_on).into());
+        assert!(objects.contains("--controllers=service-lb-controller") && objects.contains("value: prod"));
+        assert_eq!(objects.matches("token: c3dvcmRmaXNo").count(), 2);
+    });
+}
+
+#[test]
+#[ignore = "needs SKEG_CHARTS"]
+fn the_add_ons_of_aws_are_accepted() {
+    lab::run(hosts(1), |lab| {
+        let add_on = |name| json!({"name": name, "wait": false});
+        let objects = accepts_add_ons::<Aws>(lab, ["aws-cloud-controller", "aws-ebs-csi"].map(add_on).into());
+        assert!(objects.contains("cloud-controller-manager:v1.34.0") && objects.contains(Aws::REGION));
+        assert_eq!(objects.matches("hostNetwork: true").count(), 2);
+    });
+}

@@ -259,3 +259,36 @@ fn versions_times_hooks_and_urls_are_checked() {
         ['https://a']}}, components: {etcd: {flags: {a: b}}} => skeg runs no etcd",
     );
 }
+
+#[test]
+fn clouds_refuse_what_their_services_would() {
+    refused(
+        "provider: {%}",
+        "
+        hetzner: {range: 10.96.0.0/16} => overlaps the default service range
+        hetzner: {range: 8.8.0.0/16} => cannot be the network's range
+        hetzner: {network: a, range: 10.0.0.0/16} => an existing network has its range
+        hetzner: {private: true} => nothing could reach machines
+        hetzner: {locations: [fsn1, fsn1]} => appears twice
+        hetzner: {allowFrom: [192.0.2.7/24]} => is not an IPv4 range
+        aws: {} => the file must name the region
+        aws: {region: eu-west-1, range: 10.0.0.0/12} => from /16 to /24
+        aws: {region: eu-west-1, subnets: [sg-1]} => like `subnet-0123abcd`
+        aws: {region: eu-west-1, subnets: [subnet-1], zones: [eu-west-1a]} => existing subnets have their ranges
+        aws: {region: eu-west-1, profile: 'a; b'} => this is not a profile's name
+        aws: {region: eu-west-1, tags: {skeg.dev/cluster-id: a}} => skeg or AWS sets this tag
+        ",
+    );
+    refused(
+        "provider: {hetzner: {}}, %",
+        "
+        network: {pods: [10.244.0.0/16, 'fd01::/48']} => have no IPv6
+        controlPlane: {machine: {extraDisksGiB: [5]}} => write 10 to 10240
+        controlPlane: {machineOverrides: {1: {image: 'https://a.example/b'}}} => boots no image from a URL
+        ",
+    );
+    refused(
+        "provider: {aws: {region: eu-west-1}}, %",
+        "controlPlane: {machine: {extraNetworks: [subnet-1]}} => no public address",
+    );
+}

@@ -173,7 +173,7 @@ fn every_request_and_reply_fits_the_published_description() {
 }
 
 #[test]
-#[ignore = "needs `lab/prepare hcloud`"]
+#[ignore = "runs hcloud many times"]
 fn hcloud_reads_and_changes_what_skeg_made() {
     closed(async || {
         let site = Site::<Hetzner>::new();
