@@ -1,7 +1,6 @@
 //! From files and text to objects.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -15,11 +14,9 @@ const MOST_DEPTH: usize = 32;
 
 pub(crate) fn read(file: &Path) -> Result<String> {
     let reading = || {
-        let (opened, mut text) = (File::open(file)?, String::new());
-        let fits = opened.metadata()?.len() <= MOST_BYTES
-            && opened.take(MOST_BYTES + 1).read_to_string(&mut text)? as u64 <= MOST_BYTES;
-        ensure!(fits, "it is larger than {} MiB", MOST_BYTES >> 20);
-        Ok(text)
+        let opened = File::open(file)?;
+        ensure!(opened.metadata()?.len() <= MOST_BYTES, "it is larger than {} MiB", MOST_BYTES >> 20);
+        Ok(skeg_spec::read_text_within(opened, MOST_BYTES)?)
     };
     reading().with_context(|| format!("cannot read {}", file.display()))
 }

@@ -94,8 +94,7 @@ fn read_inputs(spec: &Spec) -> Result<BTreeMap<PathBuf, Secret>> {
     let etcd =
         spec.control_plane.external_etcd.iter().flat_map(|etcd| [&etcd.ca_file, &etcd.cert_file, &etcd.key_file]);
     let read = |path: &PathBuf| {
-        anyhow::ensure!(path.metadata()?.len() <= LARGEST_INPUT, "it is larger than 1 MiB");
-        Ok((path.clone(), std::fs::read_to_string(path)?.into()))
+        Ok((path.clone(), skeg_spec::read_text_within(std::fs::File::open(path)?, LARGEST_INPUT)?.into()))
     };
     let machines = spec.pools().flat_map(|pool| pool.machine_overrides.values().chain([pool.machine]));
     let user_data = machines.filter_map(|machine| machine.user_data_file.as_ref());
@@ -108,9 +107,8 @@ fn read_inputs(spec: &Spec) -> Result<BTreeMap<PathBuf, Secret>> {
 
 /// cloud-init goes by the first line, and a shell stumbles over carriage returns.
 fn read_user_data(path: &PathBuf) -> Result<(PathBuf, Secret)> {
-    let text = skeg_spec::read_text(std::fs::File::open(path)?)?.replace("\r\n", "\n");
+    let text = skeg_spec::read_text_within(std::fs::File::open(path)?, LARGEST_INPUT)?.replace("\r\n", "\n");
     let text = text.trim_start();
-    anyhow::ensure!(text.len() as u64 <= LARGEST_INPUT, "it is larger than 1 MiB");
     anyhow::ensure!(text.starts_with('#'), "user data begins with a line such as `#cloud-config` or `#!/bin/sh`");
     Ok((path.clone(), text.into()))
 }

@@ -88,13 +88,13 @@ pub enum Command {
         /// A kind file or a cluster file to take the cluster from
         #[arg(short, long, visible_alias = "config")]
         file: Option<PathBuf>,
-        /// [default: 1, or as it is]
+        /// How many control planes [default: 1, or as it is]
         #[arg(long, value_name = "N")]
         control_planes: Option<u32>,
-        /// [default: 0, or as it is]
+        /// How many workers [default: 0, or as it is]
         #[arg(long, value_name = "N")]
         workers: Option<u32>,
-        /// [default: the newest tested, or as it is]
+        /// Of Kubernetes, such as 1.34 or 1.34.3 [default: the newest tested, or as it is]
         #[arg(long)]
         version: Option<VersionRequest>,
         #[command(flatten)]
@@ -102,8 +102,10 @@ pub enum Command {
     },
     /// Print a cluster file to start from
     Init {
+        /// The cluster's name
         #[arg(default_value = "skeg")]
         name: String,
+        /// What the nodes are
         #[arg(long, default_value = "local", value_parser = ["local", "ssh", "hetzner", "aws"])]
         provider: String,
     },
@@ -157,6 +159,7 @@ pub enum Command {
     },
     /// Show a cluster's nodes and components
     Status {
+        /// The cluster's name
         name: String,
         /// Ask the management cluster of this kubeconfig instead of the state
         #[arg(long, value_name = "KUBECONFIG")]
@@ -165,9 +168,13 @@ pub enum Command {
     /// Say what is wrong with a cluster and what to do about it, also while its API is down
     Doctor(crate::doctor::Doctor),
     /// Shrink etcd's files, one member at a time, and bring a full etcd back
-    Defrag { name: String },
+    Defrag {
+        /// The cluster's name
+        name: String,
+    },
     /// Show who did what to a cluster
     History {
+        /// The cluster's name
         name: String,
         /// Ask the management cluster of this kubeconfig instead of the state
         #[arg(long, value_name = "KUBECONFIG")]
@@ -175,6 +182,7 @@ pub enum Command {
     },
     /// List the age keys that can read a cluster's state in a bucket
     Recipients {
+        /// The cluster's name
         name: String,
         /// Encrypt the state anew without this key first
         #[arg(long, value_name = "AGE_KEY")]
@@ -186,27 +194,35 @@ pub enum Command {
     Certs(crate::certificates::Certs),
     /// Run the cluster's own version of kubectl against it
     Kubectl {
+        /// The cluster's name
         name: String,
+        /// kubectl's own arguments
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
     /// Print a component's log
     Logs {
+        /// The cluster's name
         name: String,
-        /// [default: the first control plane]
+        /// Which node [default: the first control plane]
         node: Option<String>,
+        /// Whose log: etcd, kube-apiserver, kube-controller-manager, kube-scheduler, containerd, kubelet, kube-proxy or skeg-agent
         #[arg(short, long, default_value = "kubelet")]
         component: Component,
+        /// How many of the last lines
         #[arg(short = 'n', long, default_value_t = 100)]
         lines: u32,
+        /// Go on printing new lines
         #[arg(short, long)]
         follow: bool,
     },
     /// Open a shell on a node, or run a command there
     Ssh {
+        /// The cluster's name
         name: String,
-        /// [default: the first control plane]
+        /// Which node [default: the first control plane]
         node: Option<String>,
+        /// What to run instead of a shell
         #[arg(last = true)]
         command: Vec<String>,
     },
@@ -214,13 +230,20 @@ pub enum Command {
     #[command(subcommand)]
     Image(Image),
     /// Stop a cluster and keep its data
-    Stop { name: String },
+    Stop {
+        /// The cluster's name
+        name: String,
+    },
     /// Start a stopped cluster
-    Start { name: String },
+    Start {
+        /// The cluster's name
+        name: String,
+    },
     /// Reboot nodes one after another, draining each
     Reboot {
+        /// The cluster's name
         name: String,
-        /// [default: all]
+        /// Which nodes [default: all]
         nodes: Vec<String>,
         /// Only the nodes whose operating system asks for it
         #[arg(long, conflicts_with = "nodes")]
@@ -229,7 +252,10 @@ pub enum Command {
         waivers: Waivers,
     },
     /// Go back to the previous patch, or from a trial of the next minor
-    Rollback { name: String },
+    Rollback {
+        /// The cluster's name
+        name: String,
+    },
     /// Write an encrypted archive of a cluster's objects and keys; the contents of volumes are not in it
     Backup(backups::Backup),
     /// List backups, or verify one
@@ -239,6 +265,7 @@ pub enum Command {
     Restore(backups::Restore),
     /// Delete a cluster with all its data
     Delete {
+        /// The cluster's name
         #[arg(required_unless_present = "file")]
         name: Option<String>,
         /// Find the cluster through the hosts of its file instead
@@ -261,7 +288,10 @@ pub enum Command {
     /// Keep the Cluster resources of a management cluster; `skeg fleet init` installs this
     Controller(crate::controller::Controller),
     /// Print shell completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
     /// Write a manual page for each command
     Manual {
         /// Where to put them, such as /usr/local/share/man/man1
@@ -273,7 +303,12 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum Image {
     /// Put the images of an archive on every node
-    Load { name: String, archive: PathBuf },
+    Load {
+        /// The cluster's name
+        name: String,
+        /// What `docker save` writes, or an OCI archive
+        archive: PathBuf,
+    },
 }
 
 impl Command {

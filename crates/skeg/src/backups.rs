@@ -12,6 +12,7 @@ use crate::show;
 
 #[derive(Args)]
 pub struct Backup {
+    /// The cluster's name
     name: String,
     /// A file or s3://BUCKET/KEY. In a folder, or after a final slash, skeg names the file
     #[arg(long, value_name = "PLACE")]
@@ -24,7 +25,10 @@ pub struct Backup {
 #[derive(Subcommand)]
 pub enum Inspect {
     /// List the backups in a folder, or under s3://BUCKET/PREFIX
-    List { place: String },
+    List {
+        /// A folder, or s3://BUCKET/PREFIX
+        place: String,
+    },
     /// Decrypt and read all of a backup, and say what it holds
     Verify {
         /// A file or s3://BUCKET/KEY

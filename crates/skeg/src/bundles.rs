@@ -40,11 +40,18 @@ pub enum Command {
         without_nft: bool,
     },
     /// Show what a bundle holds, without reading all of it
-    List { bundle: PathBuf },
+    List {
+        /// What `skeg bundle create` wrote
+        bundle: PathBuf,
+    },
     /// Read all of a bundle, and check it against its digests
-    Verify { bundle: PathBuf },
+    Verify {
+        /// What `skeg bundle create` wrote
+        bundle: PathBuf,
+    },
     /// Copy a bundle's images to a registry
     Push {
+        /// What `skeg bundle create` wrote
         bundle: PathBuf,
         /// What takes the place of each image's registry [default: the file's artifacts.imageRepository]
         #[arg(long, value_name = "HOST[/PATH]")]

@@ -11,6 +11,7 @@ use crate::show;
 
 #[derive(Args)]
 pub struct Certs {
+    /// The cluster's name
     name: String,
     /// Give every component new certificates now; this works after they have expired too
     #[arg(long, conflicts_with = "rotate")]
@@ -33,6 +34,7 @@ enum Keys {
 
 #[derive(Args)]
 pub struct Kubeconfig {
+    /// The cluster's name
     name: String,
     /// For this user instead, who has only the rights that RBAC gives
     #[arg(long)]

@@ -41,7 +41,10 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
         }
         Command::Import(import) => import.run(output)?,
         Command::Manual { to } => crate::manual::write(Arguments::command(), &to)?,
-        Command::Schema { crd } => show::json(&if crd { skeg_controller::crd() } else { skeg_spec::schema() })?,
+        Command::Schema { crd } => {
+            let schema = if crd { skeg_controller::crd() } else { skeg_spec::schema() };
+            show::data(if output == Output::Text { Output::Json } else { output }, &schema, |_| String::new())?;
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "skeg", &mut script);
@@ -170,7 +173,9 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
             return Err(BadInput("state in a bucket needs an age key file in SKEG_STATE_IDENTITY".into()).into());
         }
     };
-    Engine::open(folders, &state, terminal, options(global, waivers)?).await
+    // Opening asks nothing of the store, so only the flags and variables that describe it can be wrong.
+    let opened = Engine::open(folders, &state, terminal, options(global, waivers)?).await;
+    opened.map_err(|error| BadInput(format!("{error:#}")).into())
 }
 
 fn options(global: &Global, waivers: Waivers) -> Result<Options> {

@@ -34,6 +34,7 @@ pub struct Init {
     /// Leave out the images and the rights that hosted control planes need
     #[arg(long)]
     no_hosted: bool,
+    /// How many pods; one works at a time
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u32).range(1..10))]
     replicas: u32,
     #[command(flatten)]
@@ -58,6 +59,7 @@ pub struct Controller {
     /// Where to serve metrics [default: nowhere]
     #[arg(long, value_name = "ADDRESS")]
     metrics_address: Option<IpAddr>,
+    /// The port of the metrics
     #[arg(long, default_value_t = 8080, value_name = "PORT")]
     metrics_port: u16,
     /// A hosted image that the cluster's nodes have
@@ -74,14 +76,16 @@ pub struct Move {
     /// The kubeconfig of the management cluster that has it [default: skeg's own state]
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+    /// The context in the kubeconfig of --from
     #[arg(long, requires = "from", value_name = "CONTEXT")]
     from_context: Option<String>,
     /// The kubeconfig of the management cluster that gets it [default: skeg's own state]
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
+    /// The context in the kubeconfig of --to
     #[arg(long, requires = "to", value_name = "CONTEXT")]
     to_context: Option<String>,
-    /// [default: the same]
+    /// Its namespace there [default: the same]
     #[arg(long, requires = "to", value_name = "NAMESPACE")]
     to_namespace: Option<String>,
     /// Free the name of a cluster that was moved away

@@ -14,6 +14,7 @@ use crate::show;
 
 #[derive(Args)]
 pub struct Doctor {
+    /// The cluster's name
     name: String,
     /// Also write a support archive (.tar.gz) with logs and no secret
     #[arg(long, value_name = "FILE")]

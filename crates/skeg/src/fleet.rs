@@ -25,7 +25,9 @@ pub enum Command {
     Reveal(gitops::Reveal),
     /// Have list, status and kubeconfig cover a cluster that something else runs
     Register {
+        /// The cluster's name
         name: String,
+        /// Credentials for the cluster
         #[arg(long, value_name = "FILE")]
         kubeconfig: std::path::PathBuf,
         /// [default: the file's current one]
@@ -33,7 +35,10 @@ pub enum Command {
         context: Option<String>,
     },
     /// Forget a registered cluster, and leave it running
-    Unregister { name: String },
+    Unregister {
+        /// The cluster's name
+        name: String,
+    },
 }
 
 impl Command {

@@ -19,6 +19,7 @@ struct Repository {
     /// The repository, as `git clone` takes it
     #[arg(long, env = "SKEG_FLEET_REPO", hide_env_values = true, value_name = "URL")]
     repo: String,
+    /// The branch that Flux follows
     #[arg(long, env = "SKEG_FLEET_BRANCH", default_value = "main")]
     branch: String,
     /// The age key file of the management cluster, to read what is encrypted
@@ -56,6 +57,7 @@ pub struct Declare {
 
 #[derive(Args)]
 pub struct Remove {
+    /// The cluster's name
     name: String,
     #[command(flatten)]
     repository: Repository,
@@ -65,10 +67,12 @@ pub struct Remove {
 
 #[derive(Args)]
 pub struct Secret {
+    /// The cluster's name
     name: String,
     /// Plain Secrets, or - for standard input
     #[arg(short, long)]
     file: PathBuf,
+    /// Which part of the cluster gets them
     #[arg(long, value_enum, default_value_t = Profile::Applications)]
     profile: Profile,
     #[command(flatten)]

@@ -59,7 +59,7 @@ pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
     Ok(clusters)
 }
 
-/// The cluster of the file that `up` was given, if any. No name has a dot or a slash, so a file may stand in its place.
+/// The cluster of the file that `up` was given, if any. No name looks like a file's, so one may stand in its place.
 pub fn for_up(
     name: Option<&str>,
     file: Option<PathBuf>,
@@ -68,7 +68,11 @@ pub fn for_up(
 ) -> Result<Option<Cluster>> {
     let (name, file) = match (name, file) {
         (name, Some(file)) => (name, file),
-        (Some(path), None) if path == "-" || (path.contains(['.', '/']) && Path::new(path).exists()) => {
+        (Some(path), None)
+            if path == "-"
+                || path.contains('/')
+                || [".yaml", ".yml", ".json"].iter().any(|end| path.ends_with(end)) =>
+        {
             (None, path.into())
         }
         _ => return Ok(None),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::Write as _;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -42,7 +43,12 @@ pub fn data<T: Serialize>(output: Output, value: &T, text: impl FnOnce(&T) -> St
     match output {
         Output::Text | Output::Markdown => print(text(value)),
         Output::Json => json(value),
-        Output::Yaml => document(output, &serde_json::to_value(value)?),
+        Output::Yaml => {
+            // A command has data for each cluster of its file.
+            static IS_FURTHER: AtomicBool = AtomicBool::new(false);
+            print(if IS_FURTHER.swap(true, Ordering::Relaxed) { "---\n" } else { "" })?;
+            document(output, &serde_json::to_value(value)?)
+        }
     }
 }
 

@@ -40,7 +40,7 @@ pub use names::*;
 pub use network::*;
 pub use pool::*;
 pub use provider::*;
-pub use read::{foreign, load, parse, read_text};
+pub use read::{foreign, load, parse, read_text, read_text_within};
 pub use registries::*;
 pub use schema::{crd, schema};
 pub use security::*;

@@ -1,7 +1,7 @@
 //! age keys, classic and post-quantum, as `age-keygen` writes them.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use age::{DecryptError, Decryptor, EncryptError, Encryptor, IdentityFile, Recipient};
@@ -16,7 +16,10 @@ pub struct Identity {
 
 impl Identity {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(path, BufReader::new(File::open(path)?));
+        let read = || {
+            let text = skeg_spec::read_text(File::open(path)?)?;
+            Self::parse(path, text.lines().map(str::trim).collect::<Vec<_>>().join("\n").as_bytes())
+        };
         read().with_context(|| format!("cannot read the age key {}", path.display()))
     }
 

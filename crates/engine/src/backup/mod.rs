@@ -79,7 +79,8 @@ impl Engine {
 /// The age files in a folder or under a bucket's prefix, oldest first.
 pub async fn list_backups(folder: &str) -> Result<Vec<BackupFile>> {
     let place = Place::parse(folder)?;
-    blocking(move || place.list()).await.with_context(|| format!("cannot list {folder}"))
+    let (listed, failure) = (blocking(move || place.list()).await, format!("cannot list {folder}"));
+    if folder.starts_with("s3://") { listed.context(failure) } else { listed.context(crate::BadInput(failure)) }
 }
 
 /// Decrypts and reads all of a backup.

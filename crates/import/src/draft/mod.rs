@@ -99,7 +99,8 @@ impl Draft {
 pub fn plain_name(source: &Node, given: &str) -> Out {
     let words = given.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
     let name = words.collect::<Vec<_>>().join("-").trim_matches('-').to_ascii_lowercase();
-    if name.is_empty() {
+    // Other letters have no one spelling in these, and the check of the file says so.
+    if name.is_empty() || !given.is_ascii() {
         return Out::of(source, given);
     }
     if name != given {

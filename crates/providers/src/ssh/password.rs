@@ -22,8 +22,8 @@ impl Passwords {
     /// One line, without its end.
     pub async fn get(&self, file: Option<&PathBuf>) -> Result<String> {
         let text = match (file, std::env::var(VARIABLE)) {
-            (Some(file), _) => tokio::fs::read_to_string(file)
-                .await
+            (Some(file), _) => std::fs::File::open(file)
+                .and_then(skeg_spec::read_text)
                 .with_context(|| format!("cannot read the sudo password from {}", file.display()))?,
             (None, Ok(password)) => password,
             (None, Err(_)) => self.typed.get_or_init(ask).await.clone().with_context(|| {

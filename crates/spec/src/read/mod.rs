@@ -39,10 +39,11 @@ pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
 
 /// What to call a file, or standard input for `-`, and its text.
 pub fn read_file(path: &Path) -> Result<(String, String), Invalid> {
+    let most = MOST_BYTES as u64;
     let (name, bytes) = if path == "-" {
-        ("<stdin>".into(), decode(io::stdin()))
+        ("<stdin>".into(), decode(io::stdin(), most))
     } else {
-        (path.display().to_string(), File::open(path).and_then(decode))
+        (path.display().to_string(), File::open(path).and_then(|file| decode(file, most)))
     };
     let bytes = bytes.map_err(|error| Invalid::of_file(&name, format!("cannot read the file: {error}"), START_HINT))?;
     refuse_oversize(bytes.len(), &name)?;
@@ -90,18 +91,23 @@ pub fn parse(text: &str, file_name: &str, base_folder: &Path) -> Result<Vec<Clus
 
 /// A small file that a cluster file refers to, in any encoding that a cluster file may have.
 pub fn read_text(source: impl Read) -> io::Result<String> {
-    let bytes = decode(source)?;
-    if bytes.len() > MOST_BYTES {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MOST_BYTES >> 20)));
+    read_text_within(source, MOST_BYTES as u64)
+}
+
+/// The same for a file with a limit of its own, in whole MiB.
+pub fn read_text_within(source: impl Read, most_bytes: u64) -> io::Result<String> {
+    let bytes = decode(source, most_bytes)?;
+    if bytes.len() as u64 > most_bytes {
+        return Err(io::Error::other(format!("it is larger than {} MiB", most_bytes >> 20)));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
 }
 
 /// UTF-8, or whatever a byte order mark says. It stops just past the limit.
-fn decode(source: impl Read) -> io::Result<Vec<u8>> {
+fn decode(source: impl Read, most_bytes: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    decoder.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    decoder.take(most_bytes + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

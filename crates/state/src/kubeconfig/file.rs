@@ -81,7 +81,7 @@ impl File {
             Some(metadata) if !is_device(metadata) => {
                 ensure!(metadata.is_file(), "it is not a regular file");
                 ensure!(metadata.len() <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
-                fs::read_to_string(&path)?
+                skeg_spec::read_text_within(fs::File::open(&path)?, LARGEST_FILE)?
             }
             _ => String::new(),
         };

@@ -49,7 +49,7 @@ fn file(path_variable: &str, name: &str) -> Result<String> {
     let Some(path) = path.or_else(|| Some(std::env::home_dir()?.join(".aws").join(name))) else {
         return Ok(String::new());
     };
-    Ok(found(std::fs::read_to_string(&path), &path)?.unwrap_or_default())
+    Ok(found(std::fs::File::open(&path).and_then(skeg_spec::read_text), &path)?.unwrap_or_default())
 }
 
 /// Leaves out settings that are nested under another, such as those of `s3 =`.

@@ -75,7 +75,7 @@ pub fn convert(files: &[File], options: &Options, reader: &mut Reader) -> Result
 /// A plan's `parameters`, which are YAML before the rest is, and that rest. Every line keeps its number.
 fn split_parameters(file: &File) -> (File, File) {
     let (mut texts, mut is_inside) = ([String::new(), String::new()], false);
-    for line in file.text.trim_start_matches('\u{feff}').lines() {
+    for line in file.text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\r', '\n']) {
         if !line.is_empty() && !line.starts_with([' ', '\t', '#']) {
             is_inside = line.starts_with("parameters:");
         }
@@ -90,7 +90,7 @@ fn split_parameters(file: &File) -> (File, File) {
 fn sort(documents: Vec<Node>, parameter_files: &mut Vec<Node>, objects: &mut Vec<(String, Node)>) {
     for document in documents {
         let is_object = |value: &Node| value.is_map() && !value.get("type").is_empty();
-        let entries = document.entries();
+        let entries = if document.is_map() { document.entries() } else { continue };
         if entries.iter().any(|(_, value)| is_object(value))
             || (!entries.is_empty() && entries.iter().all(|(_, value)| value.is_map()))
         {
