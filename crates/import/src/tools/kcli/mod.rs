@@ -106,13 +106,13 @@ fn sort(documents: Vec<Node>, parameter_files: &mut Vec<Node>, objects: &mut Vec
     }
 }
 
-fn render(template: &File, parameters: &Parameters) -> Result<jinja::Rendered, Problem> {
+fn render(template: &File, parameters: &Parameters) -> Result<jinja::Rendered, Invalid> {
     let lookup = |name: &str| parameters.given(name).inspect(|value| value.take()).map(Node::for_template);
     jinja::render(&template.text, &lookup).map_err(|(line, message)| {
         let hint = "set what is missing with `-P KEY=VALUE`, or import what `kcli render -f` prints";
         let mut problem = Problem::new(&template.name, format!("the template cannot be filled in: {message}"), hint);
         problem.line = Some(line);
-        problem
+        problem.into()
     })
 }
 
