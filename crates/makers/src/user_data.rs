@@ -29,6 +29,8 @@ impl UserData<'_> {
         let mut config = json!({
             "hostname": self.hostname,
             "fqdn": self.hostname,
+            // sudo looks the name up at every call.
+            "manage_etc_hosts": "localhost",
             "users": ["default", skeg],
             "ssh_pwauth": false,
             "ssh_deletekeys": true,
