@@ -93,3 +93,37 @@ pub fn is_sha256(text: &str) -> bool {
 pub fn hexadecimal(digest: &str) -> Result<&str> {
     digest.strip_prefix("sha256:").filter(|it| is_sha256(it)).with_context(|| format!("{digest:?} is not a SHA-256"))
 }
+
+/// Reads a lone checksum of that many digits, or one line of a list in either form of `sha256sum`, which may be signed.
+pub fn listed(list: &str, name: &str, digits: usize) -> Option<String> {
+    list.lines().find_map(|line| {
+        let (digest, file) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, file, "=", digest] => (digest, file.strip_prefix('(')?.strip_suffix(')')?),
+            [digest] => (digest, name),
+            [digest, file, ..] => (digest, file),
+            [] => return None,
+        };
+        let is_digest = digest.len() == digits && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+        (is_digest && file.rsplit(['/', '*']).next() == Some(name)).then(|| digest.to_ascii_lowercase())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checksums_are_read_in_every_form_that_projects_publish() {
+        let [ours, other] = ["a", "b"].map(|digit| digit.repeat(64));
+        let signed = format!(
+            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n{other}  runc.arm64\n{ours}  runc.amd64\n\
+             -----BEGIN PGP SIGNATURE-----\n"
+        );
+        for list in [ours.clone(), format!("{ours} *runc.amd64\r\n"), format!("{ours}  ./runc.amd64"), signed] {
+            assert_eq!(listed(&list, "runc.amd64", 64), Some(ours.clone()), "{list}");
+        }
+        for list in [format!("{other}  runc.amd64.asc"), "<html>Sign in</html>".into()] {
+            assert_eq!(listed(&list, "runc.amd64", 64), None, "{list}");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 pub mod bundle;
 mod controller;
 mod digest;
+mod disks;
 mod draft;
 mod executable;
 mod files;
@@ -30,6 +31,7 @@ use skeg_protocol::Program;
 use skeg_spec::Source;
 
 pub use digest::{Hashing, of_stream as digest_of};
+pub use disks::RemoteDisk;
 pub use draft::Draft;
 pub use files::CachedFile;
 pub use folder::{adopt, unpack};

@@ -174,6 +174,7 @@ impl Record {
             cluster_id: self.id.clone(),
             host: member.host.clone(),
             host_keys: None,
+            relay: None,
             made: self.made(member),
             addresses: member.bare_addresses(),
             ports: pool.filter(|_| is_first).map_or_else(Vec::new, |pool| pool.ports.to_vec()),

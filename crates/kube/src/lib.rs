@@ -7,6 +7,7 @@ mod difference;
 mod follow;
 mod kinds;
 mod objects;
+mod published;
 mod readiness;
 mod relay;
 
@@ -28,6 +29,7 @@ pub use difference::{changed_fields, plainly_holds};
 pub use follow::Wait;
 pub use kinds::{Id, Key, Kinds};
 pub use objects::object_path;
+pub use published::{balancer_addresses, items, node_addresses};
 pub use readiness::has_failed;
 pub use relay::relay;
 

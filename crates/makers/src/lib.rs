@@ -3,19 +3,23 @@
 mod aws;
 mod cloud;
 mod hetzner;
+pub mod images;
+mod kubevirt;
+mod libvirt;
+mod links;
 pub mod retry;
 mod user_data;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use skeg_artifacts::Artifacts;
 use skeg_pki::Secret;
 use skeg_spec::{MachineSettings, Role, Spec};
 
@@ -33,7 +37,7 @@ pub struct Client {
     /// The public key with which skeg logs in. It is in the user data too.
     pub login_key: String,
     /// For downloads.
-    pub cache: PathBuf,
+    pub artifacts: Artifacts,
     /// How long any one wait may take.
     pub timeout: Duration,
     pub notify: Arc<dyn Fn(String) + Send + Sync>,
@@ -97,6 +101,17 @@ impl fmt::Display for Holding {
     }
 }
 
+/// How SSH gets to a machine's address.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WayIn {
+    /// As the file and the user's configuration say.
+    Direct,
+    /// Through this host, as for `ssh -J`.
+    Jump(String),
+    /// Through this command's standard input and output.
+    Command(Vec<String>),
+}
+
 /// Every method is safe to repeat and to cut off, and is called for many machines at once. Whatever is made gets
 /// [`OWNER_LABEL`] in the call that makes it, and nothing without it is ever changed or removed.
 #[async_trait]
@@ -126,6 +141,10 @@ pub trait Maker: Send + Sync {
         None
     }
 
+    fn way_in(&self, _name: &str) -> WayIn {
+        WayIn::Direct
+    }
+
     /// Takes a control plane out of the load balancer, ahead of its end.
     async fn withdraw(&self, _name: &str) -> Result<()> {
         Ok(())
@@ -146,6 +165,10 @@ pub async fn open(client: Client) -> Result<Box<dyn Maker>> {
     Ok(match client.spec.provider.clone().maker() {
         Some(skeg_spec::Maker::Hetzner(settings)) => Box::new(hetzner::Hetzner::open(client, settings.clone())?),
         Some(skeg_spec::Maker::Aws(settings)) => Box::new(aws::Aws::open(client, settings.clone())?),
-        _ => bail!("the `{}` provider makes no virtual machines", client.spec.provider.name()),
+        Some(skeg_spec::Maker::Libvirt(settings)) => Box::new(libvirt::Libvirt::new(client, settings.clone())),
+        Some(skeg_spec::Maker::Kubevirt(settings)) => {
+            Box::new(kubevirt::Kubevirt::connect(client, settings.clone()).await?)
+        }
+        None => bail!("the `{}` provider makes no virtual machines", client.spec.provider.name()),
     })
 }

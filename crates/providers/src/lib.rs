@@ -23,6 +23,8 @@ pub struct Machine {
     pub host: Option<Host>,
     /// A `known_hosts` file with the only keys that the host may show, under its `name`.
     pub host_keys: Option<std::path::PathBuf>,
+    /// A command whose standard input and output lead to the host's SSH port.
+    pub relay: Option<Vec<String>>,
     pub made: Option<made::Made>,
     /// The addresses that a machine made by skeg gets, one for each family.
     pub addresses: Vec<IpAddr>,

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use futures::future::join_all;
 use skeg_makers::retry::until;
-use skeg_makers::{Found, Maker, Order, USER};
+use skeg_makers::{Found, Maker, Order, USER, WayIn};
 use skeg_pki::SshKey;
 use skeg_protocol::{Connection, calls};
 use skeg_spec::Host;
@@ -84,10 +84,15 @@ impl MadeProvider {
         let address = self.find(&machine.name).and_then(|found| found.address);
         let address = address.with_context(|| format!("`{}` has no address", machine.name))?;
         let identity_file = Some(self.write("login", self.login.private.expose())?);
-        let host = Host { address, user: Some(USER.into()), identity_file, ..Host::default() };
+        let (jump, relay) = match self.maker.way_in(&machine.name) {
+            WayIn::Direct => (None, None),
+            WayIn::Jump(host) => (Some(host), None),
+            WayIn::Command(words) => (None, Some(words)),
+        };
+        let host = Host { address, user: Some(USER.into()), identity_file, jump, ..Host::default() };
         let lines: String = keys.iter().map(|key| format!("{} {}\n", machine.name, key.public)).collect();
         let host_keys = Some(self.write(&format!("{}.{}.known_hosts", machine.name, keys.len()), &lines)?);
-        Ok(Machine { host: Some(host), host_keys, ..machine.clone() })
+        Ok(Machine { host: Some(host), host_keys, relay, ..machine.clone() })
     }
 
     async fn log_in(&self, machine: &Machine, keys: &[&SshKey]) -> Result<Connection> {

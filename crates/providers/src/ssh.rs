@@ -71,7 +71,10 @@ impl SshProvider {
     }
 
     async fn route(&self, machine: &Machine) -> Result<Route> {
-        let route = Route::to(host_of(machine)?, &self.settings).await?;
+        let mut route = Route::to(host_of(machine)?, &self.settings).await?;
+        if let Some(command) = &machine.relay {
+            route.relay_through(command);
+        }
         match &machine.host_keys {
             Some(file) => route.trusting_only(&machine.name, file),
             None => Ok(route),

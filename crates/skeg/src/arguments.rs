@@ -106,7 +106,7 @@ pub enum Command {
         #[arg(default_value = "skeg")]
         name: String,
         /// What the nodes are
-        #[arg(long, default_value = "local", value_parser = ["local", "ssh", "hetzner", "aws"])]
+        #[arg(long, default_value = "local", value_parser = ["local", "ssh", "libvirt", "hetzner", "aws", "kubevirt"])]
         provider: String,
     },
     /// Print a cluster file for the configuration of kind, k0sctl, KubeKey, kubeadm or kcli

@@ -9,6 +9,8 @@ pub fn starter(provider: &str, name: &str) -> Option<String> {
         "ssh" => include_str!("starters/ssh.yaml"),
         "hetzner" => include_str!("starters/hetzner.yaml"),
         "aws" => include_str!("starters/aws.yaml"),
+        "libvirt" => include_str!("starters/libvirt.yaml"),
+        "kubevirt" => include_str!("starters/kubevirt.yaml"),
         _ => return None,
     };
     // In quotes, any name stays one piece of text.

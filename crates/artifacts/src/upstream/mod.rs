@@ -131,20 +131,11 @@ async fn download(client: &Client, published: &Published, label: &str, path: &Pa
     let work = async {
         let name = file.rsplit('/').next().unwrap_or(file);
         let list = client.text(checksums).await?;
-        let digest = checksum(&list, name).with_context(|| format!("{checksums} has no checksum for {name}"))?;
+        let digest = crate::digest::listed(&list, name, 64)
+            .with_context(|| format!("{checksums} has no checksum for {name}"))?;
         client.download(&client.site_url(file)?, &digest, label, path).await
     };
     work.await.with_context(|| format!("cannot download {label}"))
-}
-
-/// Reads a lone checksum, or one line of a list in the form of `sha256sum`, which may be signed.
-fn checksum(list: &str, name: &str) -> Option<String> {
-    list.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        let digest = words.next().filter(|word| crate::digest::is_sha256(word))?;
-        let is_for_it = words.next().is_none_or(|file| file.rsplit(['/', '*']).next() == Some(name));
-        is_for_it.then(|| digest.to_ascii_lowercase())
-    })
 }
 
 fn fill(files: &Path, contents: &Contents, download: &Path) -> Result<()> {
@@ -164,24 +155,4 @@ fn fill(files: &Path, contents: &Contents, download: &Path) -> Result<()> {
         ensure!(files.join("bin").join(name).exists(), "the release's archive has no `{name}`");
         Ok(())
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn checksums_are_read_in_every_form_that_projects_publish() {
-        let [ours, other] = ["a", "b"].map(|digit| digit.repeat(64));
-        let signed = format!(
-            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n{other}  runc.arm64\n{ours}  runc.amd64\n\
-             -----BEGIN PGP SIGNATURE-----\n"
-        );
-        for list in [ours.clone(), format!("{ours} *runc.amd64\r\n"), format!("{ours}  ./runc.amd64"), signed] {
-            assert_eq!(checksum(&list, "runc.amd64"), Some(ours.clone()), "{list}");
-        }
-        for list in [format!("{other}  runc.amd64.asc"), "<html>Sign in</html>".into()] {
-            assert_eq!(checksum(&list, "runc.amd64"), None, "{list}");
-        }
-    }
 }

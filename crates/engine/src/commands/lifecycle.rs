@@ -58,6 +58,7 @@ impl Engine {
         }
         self.artifacts.skeg(Arch::NATIVE, None, None).await?;
         self.fetch_hosted_images(&record).await?;
+        skeg_makers::images::fetch(&self.artifacts, record.spec()).await?;
         self.fetch_addons(&record).await?;
         Ok(record.releases)
     }

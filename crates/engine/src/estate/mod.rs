@@ -133,7 +133,7 @@ impl Engine {
             id: record.id.clone(),
             spec: record.spec().clone(),
             login_key: login.public.clone(),
-            cache: self.folders.cache.clone(),
+            artifacts: self.artifacts.clone(),
             timeout,
             notify: Arc::new(move |line| ui.event(Event::Notice(line))),
         };

@@ -50,7 +50,7 @@ pub fn client(name: &str, id: &str, spec: Value) -> Client {
         id: format!("{id:0<32}"),
         spec: serde_json::from_value::<Spec>(spec).unwrap(),
         login_key: SshKey::derive(&id.into(), "login").public,
-        cache: std::env::temp_dir().join("skeg-makers-test"),
+        artifacts: skeg_artifacts::Artifacts::new(std::env::temp_dir().join("skeg-makers-test"), Arc::new(drop)),
         timeout: Duration::from_secs(60),
         notify: Arc::new(|line| println!("{line}")),
     }

@@ -1,2 +1,5 @@
 pub mod clouds;
 pub mod contract;
+mod images;
+mod kubevirt;
+mod libvirt;

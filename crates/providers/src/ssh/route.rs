@@ -73,6 +73,11 @@ impl Route {
         Ok(self)
     }
 
+    /// Takes the place of any other way there.
+    pub fn relay_through(&mut self, command: &[String]) {
+        self.options.insert(0, format!("-oProxyCommand={}", quoting::without_tokens(&quoting::join(command))));
+    }
+
     /// `depth` counts the hops from here to the cluster's host.
     async fn resolve(host: Host, settings: &Ssh, depth: usize) -> Result<Self> {
         ensure!(depth <= MOST_JUMPS, "the jump hosts form a loop, or are more than {MOST_JUMPS}");

@@ -7,6 +7,7 @@ mod cluster_api;
 mod components;
 mod hosted;
 mod hosts;
+mod hypervisors;
 mod labels;
 mod local;
 mod machines;
@@ -57,6 +58,7 @@ pub fn all(cluster: &Cluster, report: &mut Report) {
     addons::check(spec, report);
     let ranges = network::check(spec, report);
     addresses::check(spec, ranges.as_ref(), report);
+    hypervisors::check(spec, ranges.as_ref(), report);
     clouds::check(spec, ranges.as_ref(), report);
 }
 

@@ -97,7 +97,7 @@ pub fn check(spec: &Spec, report: &mut Report) -> Option<Ranges> {
 }
 
 /// Checks a list of one range for each family, and says whether it is usable.
-fn check_list(ranges: &[IpNet], list: &Field, report: &mut Report) -> bool {
+pub fn check_list(ranges: &[IpNet], list: &Field, report: &mut Report) -> bool {
     let mut usable = report.is_whole(list) & one_of_each_family(ranges.iter().map(IpNet::addr), list, report);
     for (field, &range) in list.items(ranges) {
         if let Some(kind) = special_kind(range) {

@@ -1,13 +1,13 @@
 //! Machines of a KubeVirt cluster.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Traits};
-use crate::is_default;
+use super::{Access, AddressRange, Traits};
+use crate::{ServiceType, is_default};
 
 /// Machines of a KubeVirt cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,15 +28,23 @@ pub struct Kubevirt {
     /// A Multus network for the nodes. Default: the pod network.
     #[serde(skip_serializing_if = "is_default")]
     pub network: Option<String>,
-    /// The ranges of that network from which skeg gives out addresses.
-    #[schemars(with = "Vec<String>", extend("format" = "cidr"))]
+    /// What the machines take on `network`, one range for each family.
     #[serde(skip_serializing_if = "is_default")]
-    pub subnets: Vec<IpNet>,
+    pub addresses: Vec<AddressRange>,
+    /// Of the API's Service. Default: `LoadBalancer`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_type: Option<ServiceType>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_annotations: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub ssh: Access,
 }
 
 impl Kubevirt {
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
     pub(super) const TRAITS: Traits = Traits {
         name: "kubevirt",
         machine_keys: &[
@@ -51,7 +59,7 @@ impl Kubevirt {
             "image",
             "userDataFile",
         ],
-        fixed_keys: &["namespace", "network", "subnets"],
+        fixed_keys: &["namespace", "network", "addresses"],
         is_switched: false,
     };
 }

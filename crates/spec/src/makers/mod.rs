@@ -1,5 +1,6 @@
 //! The providers that make virtual machines.
 
+mod addresses;
 mod aws;
 mod hetzner;
 mod kubevirt;
@@ -12,6 +13,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use addresses::*;
 pub use aws::*;
 pub use hetzner::*;
 pub use kubevirt::*;

@@ -33,7 +33,7 @@ fn the_reference_names_every_field() {
 
 #[test]
 fn starting_files_load_as_they_are_and_with_their_comments_switched_on() {
-    for provider in ["local", "ssh", "hetzner", "aws"] {
+    for provider in ["local", "ssh", "libvirt", "hetzner", "aws", "kubevirt"] {
         let text = skeg_spec::starter(provider, "null").unwrap();
         let cluster = valid(&text);
         assert_eq!((cluster.spec.provider.name(), &*cluster.metadata.name), (provider, "null"));

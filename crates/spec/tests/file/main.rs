@@ -3,6 +3,7 @@
 mod addons;
 mod documents;
 mod hosted;
+mod hypervisors;
 mod problems;
 mod reading;
 mod registries;
