@@ -15,6 +15,7 @@ mod gitops;
 mod hosted;
 mod hosts;
 mod hypershift;
+mod import;
 pub mod lab;
 mod lab_hosts;
 mod local;
