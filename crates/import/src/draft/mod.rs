@@ -162,7 +162,9 @@ impl Pruning {
             }
         }
         for (_, source) in found.iter_mut().filter(|(_, source)| source.is_none()) {
-            *source = out.origin().filter(|_| field.steps().len() > 1).cloned();
+            // A whole section has many sources, and the first is no likelier to be at fault.
+            let is_section = field.steps().len() < 3 && out.entries().next().is_some();
+            *source = out.origin().filter(|_| !is_section).cloned();
         }
         found
     }

@@ -174,7 +174,7 @@ fn config(source: &Node, path: &str, wanted: &mut dyn FnMut(&str, &Node) -> bool
 pub fn kubelet_config(overrides: &mut Out, source: &Node) {
     gates(overrides, &source.get("featureGates"));
     let copy = config(source, "", &mut |path, value| {
-        match (path, value.peek().unwrap_or_default()) {
+        match (path, &*value.peek().unwrap_or_default().to_ascii_lowercase()) {
             ("featureGates", _) => {}
             ("authentication.x509.clientCAFile", _) => {
                 value.leave_unless(&["/etc/kubernetes/pki/ca.crt"], OWN_CERTIFICATES)
@@ -195,7 +195,7 @@ pub fn kubelet_config(overrides: &mut Out, source: &Node) {
             // What skeg or the kubelet has anyway. A length of zero means the default.
             ("authentication.anonymous.enabled" | "failSwapOn", "false")
             | ("authentication.webhook.enabled", "true")
-            | ("authorization.mode", "Webhook")
+            | ("authorization.mode", "webhook")
             | (_, "0s") => value.take(),
             (_, "0") if path.starts_with("logging.") => value.take(),
             _ => return true,
@@ -212,7 +212,7 @@ pub fn kube_proxy_config(spec: &mut Out, source: &Node) {
         // Elsewhere zero and false mean the default.
         let zero_counts = path.starts_with("conntrack.") && !path.contains("udp") && !path.ends_with("tcpBeLiberal")
             || ["oomScoreAdj", "iptables.localhostNodePorts"].contains(&path);
-        match (path, value.peek().unwrap_or_default()) {
+        match (path, &*value.peek().unwrap_or_default().to_ascii_lowercase()) {
             ("featureGates" | "mode", _) => {}
             ("clusterCIDR", _) => value.leave("kube-proxy gets `spec.network.pods`"),
             ("clientConnection.kubeconfig" | "hostnameOverride" | "healthzBindAddress", _) => {

@@ -120,7 +120,7 @@ fn kcli_parameters_on_the_command_line_win_and_fill_in_a_plan() {
     let options = Options {
         name: Some("named".into()),
         provider: Some("hetzner".into()),
-        ..parameters("workers=0 sdn=None flavor=cx32 apps=[a,certmanager]")
+        ..parameters("workers=0 dualstack=false sdn=None flavor=cx32 apps=[a,certmanager]")
     };
     let imported = import_with(sample("kcli"), options).unwrap();
     let spec = &imported.documents[0]["spec"];
