@@ -104,14 +104,30 @@ fn pools(spec: &mut Spec, nodes: &mut [Node], folder: &mut Folder, findings: &mu
     });
     spec.control_plane.schedulable = Some(!is_closed);
 
-    if spec.workers.iter().all(|pool| pool.kubelet == spec.control_plane.kubelet) {
-        spec.workers.iter_mut().for_each(|pool| pool.kubelet = Overrides::default());
-        spec.components.kubelet = std::mem::take(&mut spec.control_plane.kubelet);
-    }
+    let workers = spec.workers.iter_mut().map(|pool| &mut pool.kubelet);
+    spec.components.kubelet = take_common(workers.chain([&mut spec.control_plane.kubelet]).collect());
     folder.take_files("", &mut spec.components.kubelet);
     folder.take_files(CONTROL_PLANE_POOL, &mut spec.control_plane.kubelet);
     spec.workers.iter_mut().for_each(|pool| folder.take_files(&pool.name, &mut pool.kubelet));
     Ok(())
+}
+
+/// Moves out what all have alike.
+fn take_common(mut all: Vec<&mut Overrides>) -> Overrides {
+    let mut common = all[0].clone();
+    for own in &all {
+        common.flags.retain(|name, value| own.flags.get(name) == Some(value));
+        common.feature_gates.retain(|name, on| own.feature_gates.get(name) == Some(on));
+        common.config.retain(|field, value| own.config.get(field) == Some(value));
+        common.files.retain(|file| own.files.contains(file));
+    }
+    for own in &mut all {
+        own.flags.retain(|name, _| !common.flags.contains_key(name));
+        own.feature_gates.retain(|name, _| !common.feature_gates.contains_key(name));
+        own.config.retain(|field, _| !common.config.contains_key(field));
+        own.files.retain(|file| !common.files.contains(file));
+    }
+    common
 }
 
 /// The names in the API's certificates that skeg would not put there by itself.

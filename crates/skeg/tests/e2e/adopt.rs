@@ -77,7 +77,7 @@ fn a_host_that_is_no_control_plane_of_kubeadms_is_refused_and_nothing_is_written
 #[ignore = "takes minutes, and needs kubeadm's images"]
 fn a_hand_edited_cluster_keeps_its_settings_and_its_only_replica_through_kills() {
     lab::run(kubeadm::hosts(2), |lab| {
-        kubeadm::create(1, 1);
+        kubeadm::create(lab, 1, 1);
         let (first, worker) = (lab.host(1), lab.host(2));
         kubeadm::edit_kubelet(&worker, "--max-pods=77");
         kubeadm::edit_api_servers(lab, &lab.hosts()[..1]);
@@ -104,7 +104,7 @@ fn a_hand_edited_cluster_keeps_its_settings_and_its_only_replica_through_kills()
         let flags = json!({"service-node-port-range": "20000-32767", "token-auth-file": "/srv/api/tokens.csv"});
         assert_eq!(spec["components"]["apiServer"]["flags"], flags);
         assert_eq!(spec["workers"][0]["kubelet"]["flags"], json!({"max-pods": "77"}));
-        assert_eq!(spec["controlPlane"]["endpoint"], "10.77.0.11:6443");
+        assert_eq!(spec["controlPlane"]["endpoint"], "10.77.0.11");
         assert!([kubeadm::TOKEN, kubeadm::ENCRYPTION_KEY].iter().all(|it| !text.contains(it) && !said.contains(it)));
         assert_eq!(fs::metadata("old-files/srv/api/tokens.csv").unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -155,7 +155,7 @@ fn a_hand_edited_cluster_keeps_its_settings_and_its_only_replica_through_kills()
 #[ignore = "needs the machine to itself"]
 fn six_hosts_are_adopted_and_upgraded_with_their_workload_answering_throughout() {
     lab::run(kubeadm::hosts(6), |lab| {
-        kubeadm::create(3, 3);
+        kubeadm::create(lab, 3, 3);
         lab.kubectl("create secret generic kept --from-literal=word=hush").ok();
         let service = watchers::service_client(Arc::new(kubeadm::deploy_web(lab, 6).into()));
         let (started, authority) = (containers(lab), lab.host(2).sh("cat /etc/kubernetes/pki/ca.crt").quiet().ok());

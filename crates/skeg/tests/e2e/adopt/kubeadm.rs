@@ -14,8 +14,9 @@ pub fn hosts(count: usize) -> Hosts {
 }
 
 /// The user's kubeconfig is then kubeadm's `admin.conf`, and stays at that context.
-pub fn create(control_planes: usize, workers: usize) {
+pub fn create(lab: &Lab, control_planes: usize, workers: usize) {
     Command::new(script("kubeadm/create")).words(&format!("{control_planes} {workers} 1.33.4")).ok();
+    lab.kubectl("delete pods --selector lab=usable --force --wait=false").quiet().ok();
 }
 
 /// Lays the kubelet's unit out as the official packages do, with its command in a drop-in, and adds a flag.
