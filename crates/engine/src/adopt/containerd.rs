@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skeg_pki::Secret;
-use skeg_protocol::paths;
+use skeg_protocol::{Facts, paths};
 use skeg_spec::ConfigPatch;
 
 use super::Findings;
@@ -39,7 +39,7 @@ fn without(value: Value, standard: &Value) -> Option<Value> {
 }
 
 /// `defaults` are those of the program that runs, which a file made by `containerd config default` repeats.
-pub fn read(file: &str, defaults: &str, findings: &mut Findings) -> Result<Settings> {
+pub fn read(file: &str, defaults: &str, facts: &Facts, findings: &mut Findings) -> Result<Settings> {
     // The parser's message would quote a line, which may hold a password.
     let mut config: Value = toml::from_str(file).ok().context("containerd's configuration is not TOML")?;
     let mut defaults: Value = toml::from_str(defaults).context("cannot read containerd's defaults")?;
@@ -55,12 +55,18 @@ pub fn read(file: &str, defaults: &str, findings: &mut Findings) -> Result<Setti
         take(&mut config, &own);
     }
     take(&mut config, "/disabled_plugins");
-    // A distribution's build may look for plug-ins elsewhere, and skeg's does not.
-    let theirs = std::mem::replace(&mut defaults["plugins"][runtime]["cni"]["bin_dir"], paths::CNI_BIN.into());
-    if theirs.as_str().is_some_and(|folder| !folder.is_empty())
-        && config["plugins"][runtime]["cni"]["bin_dir"].is_null()
-    {
-        config["plugins"][runtime]["cni"]["bin_dir"] = theirs;
+    // Where skeg would not have their program's default, such as Debian's folder of plug-ins, that is a setting too.
+    let skegs = [
+        (&["cni", "bin_dir"][..], json!(paths::CNI_BIN)),
+        (&["enable_selinux"], json!(facts.selinux)),
+        (&["restrict_oom_score_adj"], json!(!facts.can_raise_limits)),
+    ];
+    for (path, ours) in skegs {
+        let [given, default] = [&mut config, &mut defaults]
+            .map(|all| path.iter().fold(&mut all["plugins"][runtime], |it, key| &mut it[*key]));
+        let theirs = std::mem::replace(default, ours);
+        let theirs = if given.is_null() { theirs } else { given.take() };
+        *given = if theirs.is_null() || theirs == "" { default.clone() } else { theirs };
     }
     let logins = logins(&mut config["plugins"][images]["registry"], findings);
 
@@ -121,12 +127,16 @@ mod tests {
         root = "/var/lib/containerd"
         [plugins."io.containerd.grpc.v1.cri"]
         max_concurrent_downloads = 3
+        enable_selinux = false
         cni.bin_dir = "/usr/lib/cni"
         containerd.runtimes.runc.options.SystemdCgroup = false"#;
 
     fn settings(file: &str) -> (Settings, Findings) {
         let mut findings = Findings::default();
-        (read(file, DEFAULTS, &mut findings).unwrap(), findings)
+        (
+            read(file, DEFAULTS, &Facts { selinux: file.is_empty(), ..Facts::default() }, &mut findings).unwrap(),
+            findings,
+        )
     }
 
     #[test]
@@ -144,9 +154,12 @@ mod tests {
     }
 
     #[test]
-    fn a_distributions_own_folder_of_plug_ins_is_kept() {
+    fn defaults_that_skeg_would_change_are_kept() {
         let (settings, _) = settings("");
-        assert_eq!(json!(settings.config), json!({"plugins": {CRI: {"cni": {"bin_dir": "/usr/lib/cni"}}}}));
+        assert_eq!(
+            json!(settings.config),
+            json!({"plugins": {CRI: {"cni": {"bin_dir": "/usr/lib/cni"}, "enable_selinux": false}}})
+        );
     }
 
     #[test]

@@ -101,6 +101,25 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_needs_no_endpoint_and_a_range_that_skeg_cannot_have_is_never_replaced_in_silence() {
+        let read = |pods| {
+            let configuration = json!({
+                "apiVersion": "kubeadm.k8s.io/v1beta3", "kind": "ClusterConfiguration",
+                "controlPlaneEndpoint": null, "certificateValidityPeriod": null,
+                "networking": {"podSubnet": pods, "serviceSubnet": "10.96.0.0/16,fd02::/112", "dnsDomain": "a.test"},
+            });
+            let mut findings = Findings::default();
+            import("it", &configuration, &mut findings).ok().filter(|_| findings.problems.is_empty())
+        };
+        let spec = read("10.8.0.0/16,fd01::/56").unwrap();
+        assert_eq!(
+            (spec.network.pods.len(), &*spec.network.dns_domain, spec.control_plane.endpoint),
+            (2, "a.test", None)
+        );
+        assert!(read("10.8.0.0/28,fd01::/56").is_none());
+    }
+
+    #[test]
     fn kube_proxy_with_no_mode_stays_with_iptables() {
         let config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",

@@ -138,7 +138,7 @@ impl Reader<'_> {
             kubelet.files.extend(files::read_folder(&connection, folder).await?.into_iter().map(files::extra_file));
         }
 
-        let settings = containerd::read(text(containerd_file), &installation.containerd_defaults, findings)?;
+        let settings = containerd::read(text(containerd_file), &installation.containerd_defaults, facts, findings)?;
         let agrees = settings.has_systemd_cgroups.is_none_or(|systemd| systemd == (driver == "systemd"));
         ensure!(agrees, "its kubelet's cgroup driver is {driver}, and containerd's is not");
         let registries = files::read_folder(&connection, containerd::REGISTRIES).await?;

@@ -19,6 +19,14 @@ fn apply(lab: &Lab) -> Command {
     lab.skeg("apply --yes --timeout 90s -f old.yaml")
 }
 
+/// Kills `apply` in the middle of the step that takes the first host's static pod away.
+fn kill_once_gone(lab: &Lab, step: &str, pod: &str) {
+    let mut run = apply(lab).spawn();
+    assert!(run.until(|said| said.contains(step)), "it ended before `{step}`");
+    let has_gone = format!("test ! -e /etc/kubernetes/manifests/{pod}.yaml");
+    eventually("the manifest to go", || lab.host(1).sh(&has_gone).succeeds());
+}
+
 fn file() -> Value {
     serde_saphyr::from_str(&fs::read_to_string("old.yaml").unwrap()).unwrap()
 }
@@ -114,21 +122,13 @@ fn a_hand_edited_cluster_keeps_its_settings_and_its_only_replica_through_kills()
         assert!(lab.skeg("reboot old --yes").exits(1).stderr.contains("finish it with `skeg apply`"));
 
         let service = watchers::service_client(Arc::new(targets.into()));
-        for line in ["host1: hand port 6443", "host2: take over kube-proxy"] {
-            let mut run = apply(lab).spawn();
-            assert!(run.until(|said| said.contains(line)), "it ended before `{line}`");
-            if line.contains("port") {
-                eventually("the manifest to go", || !first.sh("ls /etc/kubernetes/manifests/kube-api*").succeeds());
-            }
-        }
+        kill_once_gone(lab, "host1: hand port 6443", "kube-apiserver");
+        apply(lab).kill_at("host2: take over kube-proxy");
         edit_file(|spec| spec["workers"][0]["kubelet"]["config"]["maxOpenFiles"] = (-1).into());
         assert!(apply(lab).exits(1).stderr.contains("kubeadm's is back in its place"));
         assert!(worker.sh("systemctl show --property=ExecStart kubelet").ok().contains("/usr/local/bin/kubelet"));
-        fs::write("old.yaml", text).unwrap();
-        let mut run = apply(lab).spawn();
-        assert!(run.until(|said| said.contains("host1: take over etcd")));
-        eventually("the manifest to go", || !first.sh("ls /etc/kubernetes/manifests/etcd.yaml").succeeds());
-        drop(run);
+        fs::write("old.yaml", &text).unwrap();
+        kill_once_gone(lab, "host1: take over etcd", "etcd");
         apply(lab).ok();
         service.saw_no_failure("Service requests");
         assert_eq!(containers(lab), started);
@@ -142,10 +142,24 @@ fn a_hand_edited_cluster_keeps_its_settings_and_its_only_replica_through_kills()
 
         lab.skeg("certs old --rotate encryption --yes").ok();
         assert!(stored_secret(lab).starts_with("k8s:enc:secretbox"));
+        let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
+        lab.skeg("backup old --to old.age --recipient").arg(recipient).ok();
+
+        // The worker leaves, and comes back as a blank host would.
+        let network = worker.sh("cat /etc/cni/net.d/*").quiet().ok();
+        edit_file(|spec| spec["workers"] = json!([]));
+        apply(lab).ok();
+        fs::write("old.yaml", text).unwrap();
+        let mut run = apply(lab).spawn();
+        assert!(run.until(|said| said.contains("host2: install kubelet")));
+        worker.sh("mkdir -p /etc/cni/net.d; cat >/etc/cni/net.d/10-lab.conflist").stdin(network).ok();
+        assert_eq!(run.wait().code, Some(0));
+        assert_eq!(lab.kubectl("get node host2 -o jsonpath={.status.capacity.pods}").ok(), "77");
+
         lab.skeg("delete old --yes").ok();
         for host in lab.hosts() {
             let left = "find /etc/kubernetes /var/lib/kubelet /etc/systemd/system/kubelet.service.d -mindepth 1 2>/dev/null
-                pgrep -l 'containerd|kube|etcd|httpd'; ls /etc/systemd/system/multi-user.target.wants | grep -E 'kube|containerd'";
+                ps -eo comm | grep -E 'containerd|kube|etcd|httpd'; ls /etc/systemd/system/multi-user.target.wants | grep -E 'kube|containerd'";
             assert_eq!(host.sh(&format!("set +e; {left}; true")).ok(), "", "on {}", host.name);
         }
     });
