@@ -70,11 +70,13 @@ pub struct Origin {
     pub registries: Registries,
     /// With one, nothing else is asked.
     pub bundle: Option<Arc<bundle::Bundle>>,
+    /// What an adopted cluster came with. Where upstream has the choice, no release goes back to an older line.
+    pub floors: std::collections::BTreeMap<skeg_protocol::ProgramName, skeg_spec::Version>,
 }
 
 impl From<Source> for Origin {
     fn from(source: Source) -> Self {
-        Self { source, mirror: None, registries: Registries::default(), bundle: None }
+        Self { source, mirror: None, registries: Registries::default(), bundle: None, floors: Default::default() }
     }
 }
 

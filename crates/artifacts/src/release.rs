@@ -37,7 +37,7 @@ impl Lacking {
 
 pub fn wants(origin: &Origin, kubernetes: Version) -> Wants {
     match origin.source {
-        Source::Upstream => upstream::wants(kubernetes),
+        Source::Upstream => upstream::wants_above(kubernetes, &origin.floors),
         Source::Packages => packages::wants(kubernetes),
     }
 }

@@ -65,9 +65,9 @@ pub(crate) struct Record {
     pub addon_versions: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restoring: Option<crate::backup::Restoring>,
-    /// Whether kubeadm made it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub adopted: bool,
+    /// If kubeadm made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<crate::adopt::Predecessors>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<crate::adopt::Adoption>,
 }
@@ -102,7 +102,7 @@ impl Record {
             reboots: BTreeMap::new(),
             addon_versions: BTreeMap::new(),
             restoring: None,
-            adopted: false,
+            adopted: None,
             adoption: None,
         })
     }

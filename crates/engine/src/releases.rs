@@ -69,6 +69,7 @@ impl Record {
             mirror: self.spec().artifacts.mirror.clone(),
             registries: Registries::new(self.spec(), &self.inputs),
             bundle: self.bundle.clone(),
+            floors: self.adopted.clone().unwrap_or_default(),
         }
     }
 

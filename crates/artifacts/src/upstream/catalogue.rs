@@ -1,5 +1,7 @@
 //! Which versions go with each Kubernetes, and where each project publishes them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use skeg_protocol::{CNI_PLUGINS, ProgramName};
 use skeg_spec::{Arch, Version};
@@ -35,6 +37,18 @@ const ROWS: [(u32, [Version; 6]); 5] = [
 pub fn wants(kubernetes: Version) -> Wants {
     let (_, versions) = ROWS.iter().rfind(|(minor, _)| *minor <= kubernetes.minor).unwrap_or(&ROWS[0]);
     kubernetes_programs(kubernetes).into_iter().chain(COLUMNS.into_iter().zip(*versions)).collect()
+}
+
+/// As [`wants`], but a program of an older line than its floor comes from the first row that has caught up.
+pub fn wants_above(kubernetes: Version, floors: &BTreeMap<ProgramName, Version>) -> Wants {
+    let mut wants = wants(kubernetes);
+    for (column, item) in COLUMNS.into_iter().enumerate() {
+        let floor = if let Item::Program(name) = item { floors.get(&name) } else { None };
+        let line = floor.map_or(Version::default(), |floor| Version { patch: 0, ..*floor });
+        let later = ROWS.iter().map(|(_, versions)| versions[column]).find(|version| *version >= line);
+        wants.extend(later.filter(|_| wants[&item] < line).map(|version| (item, version)));
+    }
+    wants
 }
 
 /// A release file. Addresses are written as `HOST/PATH`.
@@ -110,6 +124,15 @@ mod tests {
             assert!(old.iter().zip(&new).all(|(old, new)| old <= new), "{old:?} to {new:?}");
             assert!(old[0] >= v(3, 5, 26) && new[0].minor <= old[0].minor + 1, "{old:?} to {new:?}");
         }
+    }
+
+    #[test]
+    fn a_floor_raises_only_its_own_program_and_only_to_another_line() {
+        let floors = BTreeMap::from([(ProgramName::Etcd, v(3, 6, 5)), (ProgramName::Containerd, v(1, 7, 99))]);
+        let mut expected = wants(v(1, 34, 3));
+        expected.insert(Item::Program(ProgramName::Etcd), v(3, 6, 14));
+        assert_eq!(wants_above(v(1, 34, 3), &floors), expected);
+        assert_eq!(wants_above(v(1, 35, 0), &floors), wants(v(1, 35, 0)));
     }
 
     #[test]

@@ -18,7 +18,7 @@ use crate::release::Lacking;
 use crate::{Origin, Reporter, Unobtainable, blocking, folder};
 use catalogue::{Contents, Published};
 
-pub use catalogue::wants;
+pub use catalogue::{wants, wants_above};
 
 const LARGEST_FILE: u64 = 64 << 20;
 

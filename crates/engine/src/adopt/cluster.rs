@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 use skeg_kube::Api;
 use skeg_pki::{Keys, Secret};
+use skeg_protocol::ProgramName;
 use skeg_protocol::calls::Server;
 use skeg_providers::Machine;
 use skeg_render::Member;
@@ -18,7 +19,7 @@ use skeg_spec::{Arch, Host, OLDEST_MINOR, Plugin, Spec, Version};
 
 use super::control_plane::{StaticPods, yaml};
 use super::node::{self, Node, internal_addresses};
-use super::{Adoption, Findings, KUBE_PROXY, checks, dns, kubelet, pools};
+use super::{Adoption, Findings, KUBE_PROXY, Predecessors, checks, dns, kubelet, pools};
 use crate::machines::{Machines, observe};
 use crate::node_object::NODES;
 
@@ -47,6 +48,7 @@ pub struct Found {
     pub arches: BTreeSet<Arch>,
     pub files: BTreeMap<PathBuf, Secret>,
     pub adoption: Adoption,
+    pub predecessors: Predecessors,
     pub notes: BTreeSet<String>,
 }
 
@@ -172,14 +174,15 @@ impl Reader<'_> {
         settings.control_plane.hosts.clear();
         settings.workers.iter_mut().for_each(|pool| pool.hosts.clear());
         let places: Vec<_> = members.iter().map(|member| Member { host: None, ..member.clone() }).collect();
+        let containerd = nodes.iter().map(|node| node.containerd_version).max();
+        let predecessors = [(ProgramName::Etcd, etcd), (ProgramName::Containerd, containerd)];
+        let predecessors: Predecessors = predecessors.into_iter().filter_map(|(name, it)| Some((name, it?))).collect();
         let adoption = Adoption {
             nodes: members.iter().map(|member| member.name.clone()).collect(),
-            digest: skeg_protocol::sha256(json!([settings, places, files, identity]).to_string()),
+            digest: skeg_protocol::sha256(json!([settings, places, files, identity, predecessors]).to_string()),
             folder: self.folder.clone(),
-            etcd,
-            containerd: nodes.iter().map(|node| node.containerd_version).max().unwrap_or_default(),
         };
         let arches = nodes.iter().filter_map(|node| node.arch).collect();
-        Ok(Found { name, version, spec, keys, members, arches, files, adoption, notes: findings.notes })
+        Ok(Found { name, version, spec, keys, members, arches, files, adoption, predecessors, notes: findings.notes })
     }
 }

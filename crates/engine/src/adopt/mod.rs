@@ -23,6 +23,7 @@ use anyhow::{Result, bail};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use skeg_pki::Secret;
+use skeg_protocol::ProgramName;
 use skeg_spec::{Cluster, Host, Ssh, Version};
 use skeg_state::Outcome;
 
@@ -35,7 +36,10 @@ use crate::{Engine, refuse};
 
 pub(crate) const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 
-/// The intent to take a cluster over, with what was seen of it that cannot be seen once the handover has begun.
+/// The newest etcd and containerd that kubeadm's nodes ran.
+pub(crate) type Predecessors = BTreeMap<ProgramName, Version>;
+
+/// The intent to take a cluster over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Adoption {
@@ -43,9 +47,6 @@ pub(crate) struct Adoption {
     /// Of all that the file and the keys were made from.
     digest: String,
     folder: PathBuf,
-    /// The newest versions that kubeadm's nodes ran.
-    etcd: Option<Version>,
-    containerd: Version,
 }
 
 pub struct AdoptRequest {
@@ -128,14 +129,14 @@ impl Engine {
         (record.cluster, record.keys, record.members, record.inputs) =
             (cluster, found.keys, found.members, found.files);
         (record.version, record.settled, record.founded) = (found.version, Some(found.version), true);
+        (record.adopted, record.adoption) = (Some(found.predecessors), Some(found.adoption));
         let mut trial = record.clone();
         for arch in found.arches {
             self.pin(&mut trial, found.version, arch, Fetch::No).await?;
-            if let Some(why) = found.adoption.objection_to(trial.release(found.version, arch)?, trial.spec()) {
+            if let Some(why) = trial.objection_to(trial.release(found.version, arch)?) {
                 bail!("this cluster cannot be adopted: {why}");
             }
         }
-        (record.adopted, record.adoption) = (true, Some(found.adoption));
         Ok(Adopted { notes: found.notes, record })
     }
 

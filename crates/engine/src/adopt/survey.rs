@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use skeg_plan::{Blocker, Course, Handover, check_etcd_path};
 use skeg_protocol::{ProgramName, Release};
-use skeg_spec::{Host, Spec, Version};
+use skeg_spec::{Host, Version};
 
 use super::Adoption;
 use super::cluster::Reader;
@@ -14,17 +14,18 @@ use crate::record::Record;
 use crate::run::Run;
 use crate::survey::Survey;
 
-impl Adoption {
+impl Record {
     /// Why a release's etcd or containerd could not go on where kubeadm's stop. One that is not fetched yet passes.
-    pub(super) fn objection_to(&self, release: &Release, spec: &Spec) -> Option<String> {
+    pub(super) fn objection_to(&self, release: &Release) -> Option<String> {
         let version = |name| Some(release.programs.get(&name)?.version).filter(|it| *it != Version::default());
-        let kubernetes = release.kubernetes;
-        if let Some((theirs, ours)) = self.etcd.zip(version(ProgramName::Etcd))
+        let (kubernetes, spec) = (release.kubernetes, self.spec());
+        let former = |name| self.adopted.as_ref()?.get(&name).copied();
+        if let Some((theirs, ours)) = former(ProgramName::Etcd).zip(version(ProgramName::Etcd))
             && let Err(blocker) = check_etcd_path(theirs, ours)
         {
             return Some(format!("skeg runs Kubernetes {kubernetes} with etcd {ours}, and {blocker}"));
         }
-        let (theirs, ours) = (self.containerd, version(ProgramName::Containerd)?);
+        let (theirs, ours) = (former(ProgramName::Containerd)?, version(ProgramName::Containerd)?);
         let pairing = format!("skeg runs Kubernetes {kubernetes} with containerd {ours}");
         if (theirs.major, theirs.minor) > (ours.major, ours.minor) {
             return Some(format!("{pairing}, which cannot take over the containers of {theirs}"));
@@ -35,9 +36,7 @@ impl Adoption {
         (theirs.major < ours.major && is_for_theirs)
             .then(|| format!("{pairing}, which would ignore the settings of {theirs}; upgrade containerd first"))
     }
-}
 
-impl Record {
     /// A cluster is handed over at the minor that it has, whatever the file asks for after that.
     pub(crate) fn after_handover(&self, course: Course) -> Course {
         let Some(minor) = self.adoption.as_ref().and(self.settled).map(|version| version.minor) else { return course };
@@ -70,7 +69,7 @@ impl Survey {
         } else {
             let releases = self.arches().into_iter().map(|arch| record.release(self.stage.nodes, arch));
             let releases = releases.collect::<Result<Vec<_>>>()?;
-            match releases.into_iter().find_map(|release| adoption.objection_to(release, record.spec())) {
+            match releases.into_iter().find_map(|release| record.objection_to(release)) {
                 None => self.drift(run, adoption).await?,
                 why => why,
             }

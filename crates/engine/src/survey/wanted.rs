@@ -108,7 +108,7 @@ impl Survey {
         if phase == Phase::Early {
             let mut objects = skeg_render::objects::access()?;
             // A default class would take the claims of an adopted cluster from the storage that it has.
-            objects.retain(|object| !self.record.adopted || object["kind"] != "StorageClass");
+            objects.retain(|object| self.record.adopted.is_none() || object["kind"] != "StorageClass");
             return Ok([objects, skeg_render::hosted::api_endpoints(self.record.spec())].concat());
         }
         Ok(skeg_render::objects::coredns(self.record.spec(), self.dns_image()?))
