@@ -132,6 +132,10 @@ fn kcli_parameters_on_the_command_line_win_and_fill_in_a_plan() {
     );
     assert!(imported.notes.to_string().contains("-P: apps[0]: this app is not in"), "{}", imported.notes);
 
+    let options = Options { provider: Some("kubevirt".into()), ..parameters("dualstack=false") };
+    let notes = import_with(sample("kcli"), options).unwrap().notes.to_string();
+    assert!(notes.contains("put in the `context`"), "{notes}");
+
     let imported = import_with(sample("kcli-plan"), parameters("sites=[east] size=2 extra=1 hub=FALSE")).unwrap();
     let [cluster] = &imported.clusters[..] else { panic!("{}", imported.text) };
     assert_eq!(cluster.spec.pools().map(|pool| pool.size).collect::<Vec<_>>(), [3, 3]);

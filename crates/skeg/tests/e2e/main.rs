@@ -16,6 +16,7 @@ mod hosted;
 mod hosts;
 mod hypershift;
 mod import;
+mod kubevirt;
 pub mod lab;
 mod lab_hosts;
 mod local;

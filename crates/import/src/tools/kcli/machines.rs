@@ -56,7 +56,13 @@ fn settings(parameters: &Parameters, networks: &HashMap<&str, &Node>, provider: 
     }
     match provider {
         "libvirt" => settings.set("pool", &pool),
-        "kubevirt" => settings.set("storageClass", &pool),
+        "kubevirt" => {
+            settings.set("context", "infrastructure");
+            settings.set("storageClass", &pool);
+            let advice =
+                "put in the `context` of the cluster that runs KubeVirt, and `network` ranges that it does not use";
+            parameters.get("client").remark(advice);
+        }
         "hetzner" => {
             let options: Out = parameters.get("location_options").items().iter().collect();
             settings.set("locations", options.or([parameters.get("location")].into_iter().collect::<Out>()));
