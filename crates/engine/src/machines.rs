@@ -21,6 +21,9 @@ use crate::record::Record;
 /// A host that hangs must not hang the run.
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(30);
 
+/// Within this, a host has told whether the run that holds its lock is alive.
+const QUIET_WAIT: Duration = Duration::from_secs(8);
+
 type ProgramFor = dyn Fn(&Machine) -> Option<Cached> + Send + Sync;
 
 pub(crate) struct Machines {
@@ -30,6 +33,7 @@ pub(crate) struct Machines {
     program_for: Box<ProgramFor>,
     /// Who locks each host on connecting; `None` for a run that only looks.
     holder: Option<String>,
+    ui: Arc<dyn crate::Ui>,
     links: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Link>>>>>,
 }
 
@@ -80,11 +84,11 @@ pub(crate) fn key(machine: &Machine) -> String {
 
 impl Machines {
     pub async fn new(engine: &Engine, record: &Record, holder: Option<String>) -> Result<Arc<Self>> {
-        let links = Mutex::default();
+        let (links, ui) = (Mutex::default(), engine.ui.clone());
         if let Some(site) = &record.site {
             let skeg = engine.artifacts.skeg(Arch::NATIVE, None, None).await?;
-            let ui = engine.ui.clone();
-            let notify = move |line| ui.event(crate::Event::Notice(line));
+            let listener = ui.clone();
+            let notify = move |line| listener.event(crate::Event::Notice(line));
             let provider = Arc::new(LocalProvider::new(site.clone(), skeg.clone(), notify));
             // Only this state folder knows these machines, so its lock is enough.
             return Ok(Arc::new(Self {
@@ -92,6 +96,7 @@ impl Machines {
                 made: None,
                 program_for: Box::new(move |_| Some(skeg.clone())),
                 holder: None,
+                ui,
                 links,
             }));
         }
@@ -104,12 +109,12 @@ impl Machines {
             let (own, provider) = (engine.artifacts.skeg(Arch::NATIVE, None, None).await?, made.clone());
             let program_for = move |machine: &Machine| provider.ssh.program_for(&machine.name).or(Some(own.clone()));
             let program_for = Box::new(program_for);
-            return Ok(Arc::new(Self { provider: made.clone(), made: Some(made), program_for, holder, links }));
+            return Ok(Arc::new(Self { provider: made.clone(), made: Some(made), program_for, holder, ui, links }));
         }
         let ssh = Arc::new(hosts(record.spec().provider.ssh.clone().unwrap_or_default()));
         let provider = ssh.clone();
         let program_for = Box::new(move |machine: &Machine| ssh.program_for(&machine.name));
-        Ok(Arc::new(Self { provider, made: None, program_for, holder, links }))
+        Ok(Arc::new(Self { provider, made: None, program_for, holder, ui, links }))
     }
 
     pub async fn connect(&self, machine: &Machine) -> Result<Connection> {
@@ -141,7 +146,17 @@ impl Machines {
     /// Locks the host for as long as its connection lasts, where this run changes things.
     pub async fn lock(&self, machine: &Machine, connection: &Connection) -> Result<(), ConnectError> {
         let Some(holder) = self.holder.clone() else { return Ok(()) };
-        match connection.call(Lock { holder }).await.map_err(ConnectError::Unreachable)? {
+        let mut locking = std::pin::pin!(connection.call(Lock { holder }));
+        let answer = match tokio::time::timeout(QUIET_WAIT, &mut locking).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let holder = "a run that was cut off, or by a renewal of its certificates";
+                self.ui
+                    .event(crate::Event::Notice(format!("waiting for {}, which is locked by {holder}", key(machine))));
+                locking.await
+            }
+        };
+        match answer.map_err(ConnectError::Unreachable)? {
             Some(other) => Err(ConnectError::Untrusted(anyhow!("{} is locked by {other}", key(machine)))),
             None => Ok(()),
         }

@@ -4,9 +4,10 @@ use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use skeg_protocol::LONGEST_SILENCE;
 
 use crate::layout::{LOCK, RUNTIME};
 use crate::{disk, eventually};
@@ -25,7 +26,11 @@ impl HostLock {
     /// Answers who holds the lock, if another does.
     pub async fn take(&self, holder: &str) -> Result<Option<String>> {
         eventually(RENEWING, || async { self.try_take(holder).unwrap_or(true) || disk::peek(LOCK) != RENEWAL }).await;
+        let last_heard = || std::fs::metadata(LOCK).and_then(|lock| lock.modified()).ok();
+        let heard = last_heard();
         eventually(GOING, || async { self.try_take(holder).unwrap_or(true) }).await;
+        // The session of a run that lost its way here lasts until its silence has been too long.
+        eventually(LONGEST_SILENCE, || async { self.try_take(holder).unwrap_or(true) || last_heard() != heard }).await;
         let taken = self.try_take(holder).with_context(|| format!("cannot lock {LOCK}"))?;
         Ok((!taken).then(|| disk::peek(LOCK)))
     }
@@ -49,6 +54,11 @@ impl HostLock {
         file.write_all(holder.as_bytes())?;
         *held = Some(file);
         Ok(true)
+    }
+
+    /// Shows that the holder is still there.
+    pub fn touch(&self) {
+        self.0.lock().unwrap().iter().for_each(|file| _ = file.set_modified(SystemTime::now()));
     }
 
     /// Leaves nothing behind on a blank host.

@@ -32,6 +32,7 @@ pub async fn serve() -> Result<()> {
         .on(move |_, Observe, _| observe::observe(manager))
         .on(|_, Examine, _| host::examine::examine())
         .on(move |_, call: Preflight, _| preflight::preflight(call, manager))
+        .on_ping(|session| session.lock.touch())
         .on(async |session: Session, Lock { holder }, _| session.lock.take(&holder).await)
         .on(move |_, call: Claim, _| host::claim(call, manager))
         .on(async |_, ReadRecord, _| record::read())

@@ -21,7 +21,7 @@ pub use body::Body;
 pub use client::{Connection, Disconnected};
 pub use frame::{GREETING, widen_pipe};
 pub use observation::*;
-pub use server::{Exchange, Router};
+pub use server::{Exchange, LONGEST_SILENCE, Router};
 pub use service::*;
 
 use serde::Serialize;

@@ -16,7 +16,7 @@ use crate::frame::{self, Frame, GREETING, Kind};
 use crate::{Body, Call, body};
 
 /// A caller that vanished without closing the connection must not hold the host's lock for good.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// The bodies of one call.
 pub struct Exchange {
@@ -39,16 +39,22 @@ pub struct Router<S> {
     state: S,
     handlers: HashMap<&'static str, Handler<S>>,
     longest_silence: Duration,
+    on_ping: fn(&S),
 }
 
 impl<S: Clone + Send + 'static> Router<S> {
     pub fn new(state: S) -> Self {
-        Self { state, handlers: HashMap::new(), longest_silence: LONGEST_SILENCE }
+        Self { state, handlers: HashMap::new(), longest_silence: LONGEST_SILENCE, on_ping: |_| {} }
     }
 
     /// How long a caller may say nothing before it counts as gone.
     pub fn longest_silence(self, longest_silence: Duration) -> Self {
         Self { longest_silence, ..self }
+    }
+
+    /// `on_ping` runs every few seconds, for as long as the caller is there.
+    pub fn on_ping(self, on_ping: fn(&S)) -> Self {
+        Self { on_ping, ..self }
     }
 
     pub fn on<C: Call, F>(mut self, handler: impl Fn(S, C, Exchange) -> F + Send + Sync + 'static) -> Self
@@ -90,6 +96,7 @@ impl<S: Clone + Send + 'static> Router<S> {
                     let task = tasks.spawn(answer(frame.call, self.begin(&frame, exchange), output, frames.clone()));
                     running.insert(frame.call, (upload, task));
                 }
+                Kind::Ping => (self.on_ping)(&self.state),
                 Kind::Cancel => running.remove(&frame.call).into_iter().for_each(|(_, task)| task.abort()),
                 _ => {
                     if let Some((upload, _)) = running.get(&frame.call) {
