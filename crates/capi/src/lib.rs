@@ -58,25 +58,11 @@ pub use management::{Installed, Management};
 pub use moving::{Account, Entry, Fate, Move};
 pub use objects::{is_cluster, is_paused};
 pub use provider::{Provider, ProviderType, Version};
+pub use skeg_spec::BadInput;
+use skeg_spec::{bad_input, refuse};
 pub use substitution::Template;
 pub use text::{read_text, to_yaml, write_private};
 pub use upgrade::{Plan, Plans, Step, Targets, Upgrade};
-
-/// A mistake in what was asked for, rather than a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadInput(pub String);
-
-/// Returns early with a [`BadInput`].
-macro_rules! refuse {
-    ($($message:tt)*) => { return Err($crate::BadInput(format!($($message)*)).into()) };
-}
-pub(crate) use refuse;
-
-/// Makes any error a [`BadInput`].
-fn bad_input(error: anyhow::Error) -> anyhow::Error {
-    BadInput(format!("{error:#}")).into()
-}
 
 /// Fails with all of `problems` at once, or the first few of very many.
 fn without(what: &str, problems: Vec<String>) -> anyhow::Result<()> {

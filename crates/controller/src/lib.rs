@@ -17,9 +17,4 @@ pub use moving::{Management, Move, forget_move};
 pub use references::crd;
 pub use resource::{Key, Summary, history, list, status};
 pub use serve::{Settings, own_cluster, serve};
-
-/// Returns early with a [`skeg_engine::BadInput`].
-macro_rules! refuse {
-    ($($message:tt)*) => { return Err(skeg_engine::BadInput(format!($($message)*)).into()) };
-}
-pub(crate) use refuse;
+use skeg_spec::refuse;

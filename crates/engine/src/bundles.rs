@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use skeg_artifacts::bundle::{Bundle, Wanted, binaries_for};
 use skeg_artifacts::{Reference, Registries};
-use skeg_spec::{Arch, Cluster, Spec, Version};
+use skeg_spec::{Arch, Cluster, Spec, Version, bad_input};
 
 use crate::record::Record;
 use crate::releases::Fetch;
@@ -106,8 +106,4 @@ impl Engine {
         record.bundle = bundle.map(Into::into);
         Ok(())
     }
-}
-
-fn bad_input(error: anyhow::Error) -> BadInput {
-    BadInput(format!("{error:#}"))
 }

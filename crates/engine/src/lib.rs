@@ -27,6 +27,8 @@ mod run;
 mod survey;
 mod verify;
 
+pub use skeg_spec::BadInput;
+use skeg_spec::refuse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,17 +75,6 @@ pub struct Options {
     /// Take the source's present builds instead of the recorded digests.
     pub repin: bool,
 }
-
-/// A mistake in the file or on the command line, rather than a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadInput(pub String);
-
-/// Returns early with a [`BadInput`].
-macro_rules! refuse {
-    ($($message:tt)*) => { return Err($crate::BadInput(format!($($message)*)).into()) };
-}
-pub(crate) use refuse;
 
 impl Engine {
     pub async fn open(folders: Folders, state: &Location, ui: Arc<dyn Ui>, options: Options) -> Result<Self> {

@@ -8,7 +8,7 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skeg_kube::{Api, conditions};
-use skeg_spec::{CONTROL_PLANE_POOL, Cluster, Role, Version};
+use skeg_spec::{CONTROL_PLANE_POOL, Cluster, Role, Version, bad_input};
 
 use crate::{BadInput, Engine, Listing, NodeStatus, Status, refuse};
 
@@ -140,7 +140,7 @@ impl Engine {
     pub async fn register(&self, name: &str, file: &Path, context: Option<&str>) -> Result<Listing> {
         Cluster::named(name).check()?;
         let kubeconfig = Api::connect(Some(file), context).await.and_then(|_| extract(name, file, context));
-        let kubeconfig = kubeconfig.map_err(|error| BadInput(format!("{error:#}")))?;
+        let kubeconfig = kubeconfig.map_err(bad_input)?;
         let (name, version) = (name.to_owned(), Version::default());
         let mut new = Registration { format: FORMAT, name, kubeconfig, version, control_planes: 0, workers: 0 };
         new.look(self).await?;

@@ -22,6 +22,7 @@ mod values;
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::Value;
+use skeg_spec::bad_input;
 
 #[derive(Subcommand)]
 #[command(mut_subcommands(go_style::adapt))]
@@ -61,15 +62,6 @@ pub trait User: Sync {
 pub struct Printed {
     pub text: String,
     pub json: Value,
-}
-
-/// A mistake in a file or on the command line, rather than a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadInput(pub String);
-
-fn bad_input(error: impl std::fmt::Display) -> anyhow::Error {
-    BadInput(format!("{error:#}")).into()
 }
 
 impl Command {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
-use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool};
+use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, bad_input};
 use skeg_state::{Folders, Location};
 
 use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
@@ -175,7 +175,7 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
     };
     // Opening asks nothing of the store, so only the flags and variables that describe it can be wrong.
     let opened = Engine::open(folders, &state, terminal, options(global, waivers)?).await;
-    opened.map_err(|error| BadInput(format!("{error:#}")).into())
+    opened.map_err(bad_input)
 }
 
 fn options(global: &Global, waivers: Waivers) -> Result<Options> {

@@ -8,7 +8,7 @@ use clap::Args;
 use skeg_controller::{Installation, Key, Management, Settings, Summary};
 use skeg_engine::{BadInput, Confinement, Engine, Options, Ui};
 use skeg_kube::Api;
-use skeg_spec::{Cluster, DEFAULT_VERSION, Span, VersionRequest};
+use skeg_spec::{Cluster, DEFAULT_VERSION, Span, VersionRequest, bad_input};
 use skeg_state::Folders;
 
 use crate::arguments::{Global, Output};
@@ -94,7 +94,7 @@ pub struct Move {
 }
 
 async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Api> {
-    Ok(Api::connect(kubeconfig, context).await.map_err(|error| BadInput(format!("{error:#}")))?)
+    Api::connect(kubeconfig, context).await.map_err(bad_input)
 }
 
 impl Pace {

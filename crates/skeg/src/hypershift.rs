@@ -1,7 +1,7 @@
 //! Connects the HyperShift commands to the terminal.
 
 use anyhow::Result;
-use skeg_engine::{BadInput, Event, Ui};
+use skeg_engine::{Event, Ui};
 use skeg_hypershift::{Command, User};
 
 use crate::arguments::Output;
@@ -19,9 +19,6 @@ impl User for Terminal {
 }
 
 pub async fn run(command: Command, terminal: &Terminal, output: Output) -> Result<()> {
-    match command.run(terminal).await {
-        Ok(printed) => show::data(output, &printed.json, |_| printed.text),
-        Err(error) if error.is::<skeg_hypershift::BadInput>() => Err(BadInput(format!("{error:#}")).into()),
-        Err(error) => Err(error),
-    }
+    let printed = command.run(terminal).await?;
+    show::data(output, &printed.json, |_| printed.text)
 }

@@ -54,11 +54,7 @@ fn report(error: &anyhow::Error) -> u8 {
         return 0;
     }
     show::say(format!("error: {error:#}"));
-    if error.is::<skeg_engine::BadInput>()
-        || error.is::<skeg_capi::BadInput>()
-        || error.is::<skeg_gitops::BadInput>()
-        || error.is::<skeg_artifacts::bundle::BadBundle>()
-    {
+    if error.is::<skeg_spec::BadInput>() || error.is::<skeg_artifacts::bundle::BadBundle>() {
         BAD_INPUT
     } else {
         FAILED

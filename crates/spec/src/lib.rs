@@ -2,6 +2,7 @@
 
 mod addons;
 mod backups;
+mod bad_input;
 mod check;
 mod cluster;
 mod cluster_api;
@@ -28,6 +29,7 @@ mod version;
 
 pub use addons::*;
 pub use backups::Backups;
+pub use bad_input::{BadInput, bad_input};
 pub use cluster::*;
 pub use cluster_api::*;
 pub use components::*;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use skeg_engine::{BadInput, Engine, Place};
+use skeg_engine::{Engine, Place};
 use skeg_kube::Api;
-use skeg_spec::Cluster;
+use skeg_spec::{Cluster, bad_input};
 use skeg_state::{Holder, Lock, Store};
 
 use super::declare::{Declaration, MADE_BY_MOVE, declare_moved, secret_name};
@@ -52,7 +52,7 @@ impl Drop for Cargo {
 }
 
 async fn connect(kubeconfig: &std::path::Path, context: Option<&str>) -> Result<(Api, String)> {
-    let api = Api::connect(Some(kubeconfig), context).await.map_err(|error| BadInput(format!("{error:#}")))?;
+    let api = Api::connect(Some(kubeconfig), context).await.map_err(bad_input)?;
     let system = api.get::<Value>("/api/v1/namespaces/kube-system").await;
     let system = system.with_context(|| format!("cannot reach the cluster of {}", kubeconfig.display()))?;
     let identity = system.unwrap_or_default()["metadata"]["uid"].as_str().context("it has no `kube-system`")?.into();

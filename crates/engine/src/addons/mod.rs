@@ -16,7 +16,7 @@ use anyhow::Result;
 use skeg_addons::{Inputs, Renderer};
 use skeg_artifacts::{Origin, Unreachable};
 use skeg_kube::Api;
-use skeg_spec::Phase;
+use skeg_spec::{Phase, bad_input};
 use tokio::sync::OnceCell;
 
 pub use change::{ObjectChange, Verb};
@@ -67,7 +67,7 @@ impl Engine {
 }
 
 fn blame_file(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Unreachable>() { error } else { BadInput(format!("{error:#}")).into() }
+    if error.is::<Unreachable>() { error } else { bad_input(error) }
 }
 
 impl Addons {

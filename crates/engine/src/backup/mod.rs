@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use skeg_protocol::Body;
 use skeg_protocol::calls::StreamEtcd;
-use skeg_spec::{Component, Spec, Version};
+use skeg_spec::{Component, Spec, Version, bad_input};
 use skeg_state::encryption::encryptor;
 use tokio_util::io::SyncIoBridge;
 
@@ -30,7 +30,7 @@ use crate::machines::{Sight, key};
 use crate::record::Record;
 use crate::run::{Opening, Subject};
 use crate::survey::{is_healthy, level};
-use crate::{BadInput, Engine, hosted, refuse};
+use crate::{Engine, hosted, refuse};
 use archive::Contents;
 use place::Place;
 use source::Archive;
@@ -49,7 +49,7 @@ impl Engine {
     /// Takes no lock, so it neither waits for another command nor holds one up.
     pub async fn backup(&self, name: &str, to: &str, recipients: &[String]) -> Result<Written> {
         let place = Place::parse(to)?;
-        encryptor(recipients).map_err(|error| BadInput(format!("{error:#}")))?;
+        encryptor(recipients).map_err(bad_input)?;
         let (run, Opening { record, sights }) = self.look(Subject::Name(name)).await?;
         refuse_external_etcd(record.spec())?;
         ensure!(record.restoring.is_none(), "a restore of `{name}` has not finished");

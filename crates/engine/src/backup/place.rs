@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skeg_artifacts::Hashing;
+use skeg_spec::bad_input;
 use skeg_state::s3::Bucket;
 
 use super::archive::BUFFER;
@@ -43,7 +44,7 @@ pub struct BackupFile {
 impl Place {
     pub fn parse(name: &str) -> Result<Self> {
         let kind = match name.contains("://") {
-            true => Kind::Object(Bucket::open(name).map_err(|error| BadInput(format!("{error:#}")))?),
+            true => Kind::Object(Bucket::open(name).map_err(bad_input)?),
             false => Kind::File(name.into()),
         };
         Ok(Self { name: name.into(), kind })

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use skeg_protocol::Connection;
 use skeg_protocol::calls::{SalvageEtcd, SeedEtcd};
 use skeg_providers::Machine;
-use skeg_spec::Cluster;
+use skeg_spec::{Cluster, bad_input};
 use skeg_state::encryption::Identity;
 use tokio_util::io::SyncIoBridge;
 
@@ -17,7 +17,7 @@ use super::blocking;
 use super::place::Place;
 use crate::machines::key;
 use crate::record::Record;
-use crate::{BadInput, refuse};
+use crate::refuse;
 
 /// More revisions than a cluster makes in a second, and than any clock's error could hide.
 const REVISIONS_A_SECOND: u64 = 10_000;
@@ -43,7 +43,7 @@ pub(super) struct Archive {
 
 impl Archive {
     pub async fn open(location: &str, identity: &Path) -> Result<Self> {
-        let identity = Arc::new(Identity::read(identity).map_err(|error| BadInput(format!("{error:#}")))?);
+        let identity = Arc::new(Identity::read(identity).map_err(bad_input)?);
         let place = Place::parse(location)?;
         Ok(Self { contents: read(place.clone(), identity.clone(), io::sink()).await?, place, identity })
     }

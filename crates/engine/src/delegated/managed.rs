@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use skeg_capi::{Part, State};
 use skeg_kube::{Api, Id, Kinds, conditions, poll, unmet};
 use skeg_render::managed::{self, KUBECONFIG_KEY, Managed};
-use skeg_spec::{Cloud, Cluster, Subnets};
+use skeg_spec::{Cloud, Cluster, Subnets, bad_input};
 
 use super::changes::Changes;
 use super::record::is_in_git;
 use super::{Delegate, Delegated, Delegation, Rendered, Rendering, delegate};
-use crate::{BadInput, Engine, Outcome, Subject, refuse};
+use crate::{Engine, Outcome, Subject, refuse};
 
 /// A cloud takes a quarter of an hour over a control plane.
 const STAGE: Duration = Duration::from_secs(30 * 60);
@@ -37,7 +37,7 @@ impl Crossplane {
             );
         }
         let api = Api::connect(kubeconfig.as_deref(), context.as_deref()).await;
-        let api = api.map_err(|error| BadInput(format!("{error:#}")))?;
+        let api = api.map_err(bad_input)?;
         Ok(Self { api, cluster: cluster.clone(), timeout: engine.options.timeout })
     }
 
