@@ -145,7 +145,7 @@ mod tests {
             sandbox_image = "a.test/pause:1"
             registry.mirrors."docker.io".endpoint = ["https://a.test"]
             registry.configs."a.test".auth = {username = "me", password = "hush"}"#;
-        let file = DEFAULTS.replace("false", "true").replace("/usr/lib/cni", "/opt/cni/bin") + edits;
+        let file = DEFAULTS.replace("Cgroup = false", "Cgroup = true").replace("/usr/lib/cni", "/opt/cni/bin") + edits;
         let (settings, findings) = settings(&file);
         let registry = json!({"config_path": "", "mirrors": {"docker.io": {"endpoint": ["https://a.test"]}}});
         assert_eq!(json!(settings.config), json!({"plugins": {CRI: {"registry": registry}}}));
