@@ -77,6 +77,8 @@ impl Aws {
             .with("SecurityGroups.member.1", group)
             .despite("SubnetNotFound")
             .despite("InvalidSecurityGroup");
+        // It may not know yet that the new VPC has a gateway.
+        let balancer = if network.gateway.is_some() { balancer.despite("InvalidSubnet") } else { balancer };
         let targets = balancing("CreateTargetGroup")
             .with("Protocol", "TCP")
             .with("Port", ports::API)
@@ -139,16 +141,19 @@ impl Aws {
         Ok(())
     }
 
-    pub(super) async fn await_balancer(&self) -> Result<()> {
+    /// Waits until it finds a target healthy besides the instances `except`, if it has such targets.
+    pub(super) async fn await_target(&self, except: &[String]) -> Result<()> {
         let Some(targets) = self.part(TARGETS).await? else { return Ok(()) };
         let is_served = || async {
             let health = balancing("DescribeTargetHealth").with(TARGETS.arn, targets.text(TARGETS.arn));
             let (balancer, health) = tokio::try_join!(self.part(BALANCER), self.api.send(health))?;
             let state = balancer.as_ref().map_or("failed", |balancer| balancer.text("State/Code"));
             ensure!(state != "failed", "AWS could not set up the load balancer {}", self.unique_name());
-            let is_healthy = |target: &Xml| target.text("TargetHealth/State") == "healthy";
-            Ok((state != "provisioning" && health.items("TargetHealthDescriptions").iter().any(is_healthy))
-                .then_some(()))
+            let is_other = |target: &&Xml| !except.iter().any(|id| id == target.text("Target/Id"));
+            let others = health.items("TargetHealthDescriptions").iter().filter(is_other);
+            let states: Vec<_> =
+                others.map(|it| it.text("TargetHealth/State")).filter(|it| *it != "draining").collect();
+            Ok((state != "provisioning" && (states.is_empty() || states.contains(&"healthy"))).then_some(()))
         };
         until("the load balancer to find a healthy control plane", self.client.timeout.max(PROVISIONING), is_served)
             .await

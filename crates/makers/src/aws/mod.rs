@@ -126,7 +126,7 @@ impl Maker for Aws {
     }
 
     async fn await_front(&self) -> Result<()> {
-        self.await_balancer().await
+        self.await_target(&[]).await
     }
 
     async fn list(&self) -> Result<Vec<Found>> {
@@ -158,7 +158,9 @@ impl Maker for Aws {
     }
 
     async fn withdraw(&self, name: &str) -> Result<()> {
-        self.deregister(&self.ids(name).await?).await
+        let ids = self.ids(name).await?;
+        self.await_target(&ids).await?;
+        self.deregister(&ids).await
     }
 
     async fn destroy(&self, name: &str) -> Result<()> {

@@ -16,10 +16,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::cloud::{MACHINE_LABEL, Memo, Poll, code};
-use crate::retry::until;
 use crate::{Client, Found, Front, Holding, Maker, OWNER_LABEL, Order};
 use account::Account;
-use api::{Api, items, text};
+use api::{Api, text};
 use shared::Shared;
 
 /// The load balancer's targets are the cluster's servers that have this label.
@@ -118,13 +117,7 @@ impl Maker for Hetzner {
     }
 
     async fn await_front(&self) -> Result<()> {
-        let is_served = || async {
-            let balancers = self.owned(Kind::Balancer).await?;
-            let targets = balancers.iter().flat_map(|balancer| items(&balancer["targets"]));
-            let mut checks = targets.flat_map(|by| items(&by["targets"])).flat_map(|it| items(&it["health_status"]));
-            Ok((balancers.is_empty() || checks.any(|check| check["status"] == "healthy")).then_some(()))
-        };
-        until("the load balancer to find a healthy control plane", self.client.timeout, is_served).await
+        self.await_target(&Value::Null).await
     }
 
     async fn list(&self) -> Result<Vec<Found>> {
@@ -149,6 +142,7 @@ impl Maker for Hetzner {
     async fn withdraw(&self, name: &str) -> Result<()> {
         for mut server in self.of_machine(Kind::Server, name).await? {
             if server["labels"].as_object_mut().and_then(|labels| labels.remove(API_LABEL)).is_some() {
+                self.await_target(&server["id"]).await?;
                 let (path, labels) = (format!("servers/{}", server["id"]), json!({"labels": server["labels"]}));
                 self.api.change(Method::PUT, &path, Some(&labels)).await?;
             }

@@ -137,4 +137,17 @@ impl Hetzner {
         }
         Ok(Front { endpoint: Some((address, ports::API)), virtual_ip: None })
     }
+
+    /// Waits until the load balancer finds a target healthy besides the server `except`, if it has such targets.
+    pub(super) async fn await_target(&self, except: &Value) -> Result<()> {
+        let is_served = || async {
+            let balancers = self.owned(Kind::Balancer).await?;
+            let selectors = balancers.iter().flat_map(|balancer| items(&balancer["targets"]));
+            let targets = selectors.flat_map(|selector| items(&selector["targets"]));
+            let others: Vec<_> = targets.filter(|target| target["server"]["id"] != *except).collect();
+            let is_healthy = others.iter().any(|target| target["health_status"][0]["status"] == "healthy");
+            Ok((others.is_empty() || is_healthy).then_some(()))
+        };
+        until("the load balancer to find a healthy control plane", self.client.timeout, is_served).await
+    }
 }

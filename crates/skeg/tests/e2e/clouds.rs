@@ -13,13 +13,23 @@ use site::Site;
 const BOTH: &str = "control-plane-1 general-1";
 const OWN_DATA: &str = "\u{feff}#cloud-config\r\nhostname: other\r\nusers: [{name: alice}]\r\n\
                         write_files: [{path: /etc/greeting, content: grüß dich}]\r\n";
+const OF_WORKLOADS: &str = "
+apiVersion: v1
+kind: Service
+metadata: {name: shop, finalizers: [service.kubernetes.io/load-balancer-cleanup]}
+spec: {type: LoadBalancer, ports: [{port: 80}]}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: orders}
+spec: {accessModes: [ReadWriteOnce], capacity: {storage: 10Gi}, csi: {driver: csi.hetzner.cloud, volumeHandle: '4711'}}
+";
 
 fn hosts(count: usize) -> Hosts {
     Hosts::count(count).image("cloud")
 }
 
 #[test]
-#[ignore = "new"]
 fn a_cluster_comes_and_goes_although_skeg_is_killed_after_every_change() {
     lab::run(hosts(2), |lab| {
         let mut site = Site::<Hetzner>::new(lab, 1, 1);
@@ -50,8 +60,14 @@ fn a_cluster_comes_and_goes_although_skeg_is_killed_after_every_change() {
         assert!(astray(site.skeg("delete prod --yes")).contains("has nothing of this cluster"));
         assert_eq!(elsewhere.account(), blank);
 
+        site.cluster.kubectl("create -f -").stdin(OF_WORKLOADS).ok();
         let asked = site.skeg("delete prod").output().stderr;
-        assert!(asked.contains("load balancer prod-api") && !asked.contains("bystander"), "{asked}");
+        let listed = ["load balancer prod-api", "Service default/shop", "the volume 4711 of csi.hetzner.cloud"];
+        assert!(listed.iter().all(|thing| asked.contains(thing)) && !asked.contains("bystander"), "{asked}");
+        assert!(site.skeg("delete prod --yes --timeout 2s").exits(1).stderr.contains("shop is still there"));
+        assert_eq!(site.running(), BOTH);
+        // As the cloud's controller would, once it has removed the load balancer.
+        site.cluster.kubectl(r#"patch service shop --type merge -p {"metadata":{"finalizers":null}}"#).ok();
         assert!((0..30).any(|_| !site.kill_at(1, Request::changes, site.skeg("delete prod --yes"), || false)));
         site.assert_is_gone();
     });
@@ -113,10 +129,13 @@ fn three_plus_three_are_scaled_stopped_and_replaced_on_aws() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_backup_brings_back_the_state_and_a_vanished_control_plane() {
+fn a_backup_brings_back_the_state_and_the_control_plane_of_a_private_cluster() {
     lab::run(hosts(3), |lab| {
-        let site = Site::<Hetzner>::new(lab, 1, 1);
-        site.apply().ok();
+        let mut site = Site::<Hetzner>::new(lab, 1, 1);
+        let config = lab.write("jump_config", format!("IdentityFile {}", lab.path("key").display()));
+        let ssh = json!({"jump": format!("ops@{}", lab.host(3).address), "configFile": config, "knownHostsFile": "known_hosts"});
+        site.set("provider.hetzner", json!({"network": "bystander", "private": true, "ssh": ssh})).apply().ok();
+        lab.host(3).sh("journalctl --unit ssh | grep 'Accepted publickey for ops'").quiet().ok();
         site.cluster.kubectl("create secret generic kept").ok();
         let recipient = lab.sh("age-keygen -o backup.key && age-keygen -y backup.key").quiet().ok();
         site.skeg("backup prod --to prod.age --recipient").arg(recipient).ok();

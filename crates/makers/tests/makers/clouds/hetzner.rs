@@ -99,6 +99,14 @@ async fn follows_the_file(site: &mut Site<Hetzner>) {
     maker.await_front().await.unwrap();
     site.cloud.state().service.call("PUT", "/servers/ours-control-plane-1", json!({"name": "renamed"}));
     assert_eq!(maker.list().await.unwrap(), made);
+    let mut successor = order(&site.client(0), 0, &json!({}));
+    successor.name = "ours-control-plane-2".into();
+    let hasty = open(&Client { timeout: Duration::from_secs(2), ..site.client(0) }).await;
+    maker.prepare().await.unwrap();
+    maker.make(&successor).await.unwrap();
+    maker.power_off(&successor.name).await.unwrap();
+    assert_fails(hasty.withdraw(&made[0].name).await, "to find a healthy control plane");
+    maker.destroy(&successor.name).await.unwrap();
     maker.withdraw(&made[0].name).await.unwrap();
     assert_eq!(site.cloud.state().service.targets(), Vec::<usize>::new());
     site.settings["allowFrom"] = json!(["192.0.2.0/24"]);

@@ -136,6 +136,9 @@ async fn outlasts_a_kill_at_every_call<S: Service>(sites: &[Site<S>]) {
         let whole = (site.cloud.census(), site.running());
         delete(&client).await.unwrap();
         for call in (first..1000).step_by(sites.len()) {
+            // No order is given again after its cluster was deleted.
+            let [client, other] =
+                ["a", "b"].map(|it| Client { id: format!("{it}{call:03}{:028}", 0), ..client.clone() });
             let in_creation = site.kill_at(call, create(&client, &settings)).await;
             create(&client, &settings).await.unwrap();
             assert_eq!((site.cloud.census(), site.running()), whole, "after a kill at call {call} of creation");
@@ -145,10 +148,10 @@ async fn outlasts_a_kill_at_every_call<S: Service>(sites: &[Site<S>]) {
             if !in_creation && !in_deletion {
                 return call;
             }
-            site.kill_at(call, create(&client, &settings)).await;
+            site.kill_at(call, create(&other, &settings)).await;
             // No client can delete what the cloud does not list yet.
             site.cloud.account();
-            delete(&client).await.unwrap();
+            delete(&other).await.unwrap();
             assert_eq!(site.cloud.account(), before, "after giving up at call {call} of creation");
         }
         panic!("the calls do not end");
