@@ -16,16 +16,10 @@ pub struct Host {
 }
 
 impl Host {
-    /// Its domains are QEMU's, and boot nothing.
-    pub fn with_qemu() -> Self {
-        let host = Self { folder: TempDir::new().unwrap() };
-        host.sh(&format!("'{CRATE}/../../lab/libvirt' \"$PWD\" true; qemu-img create -q -f qcow2 image 1G"));
-        host
-    }
-
     /// Its domains are those of libvirt's test driver.
     pub async fn new() -> Self {
-        let host = Self::with_qemu();
+        let host = Self { folder: TempDir::new().unwrap() };
+        host.sh(&format!("'{CRATE}/../../lab/libvirt' \"$PWD\" true; qemu-img create -q -f qcow2 image 1G"));
         host.offer("x86_64", "kvm");
         // That driver forgets everything with its last connection.
         let holder = format!(

@@ -64,15 +64,6 @@ fn the_contract_holds_in_the_user_s_pool_and_network() {
 }
 
 #[test]
-#[ignore = "needs qemu-system-x86_64, and waits for a guest that never shuts down"]
-fn the_contract_holds_with_qemu() {
-    closed(async || {
-        let host = Host::with_qemu();
-        holds(host.provider(json!({})), host.machine(), async || host.account()).await;
-    });
-}
-
-#[test]
 fn runs_that_are_each_cut_off_one_change_further_make_one_machine_and_leave_nothing() {
     closed(async || {
         let host = Host::new().await;
