@@ -71,7 +71,7 @@ fn a_run_that_lost_its_way_to_a_host_is_finished_by_the_next() {
         lab.host(1).cut_off();
         assert_eq!(first.wait().code, Some(1));
         lab.host(1).heal();
-        super::assert_says(&cluster.apply().exits(0), &["waiting for 10.77.0.11, which is locked"]);
+        assert_says(&cluster.apply().exits(0), &["waiting for 10.77.0.11, which is locked"]);
         cluster.usable(1);
     });
 }
