@@ -141,6 +141,11 @@ pub trait Maker: Send + Sync {
         None
     }
 
+    /// How long something that was made may be missing from listings.
+    fn listing_delay(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn way_in(&self, _name: &str) -> WayIn {
         WayIn::Direct
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::Value;
 use skeg_kube::Api;
+use skeg_render::Member;
 
 use crate::record::Record;
 use crate::retry;
@@ -42,6 +43,12 @@ impl Run<'_> {
     /// Also tells of what workloads made and is kept.
     pub async fn list_teardown(&self, opening: Opening) -> Result<Teardown> {
         let Some(made) = &self.machines.made else { return Ok(Teardown::default()) };
+        let delay = made.maker.listing_delay();
+        if !delay.is_zero() && !opening.record.members.iter().all(Member::has_addresses) {
+            self.engine
+                .notice(format!("waiting {} s, until all that an unfinished run made is listed", delay.as_secs()));
+            tokio::time::sleep(delay).await;
+        }
         let mut doomed: Vec<_> = made.maker.holdings().await?.iter().map(ToString::to_string).collect();
         doomed.sort();
         let was_founded = opening.record.founded;

@@ -171,6 +171,10 @@ impl Maker for Aws {
         self.inventory().await
     }
 
+    fn listing_delay(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(30)
+    }
+
     async fn release(&self) -> Result<()> {
         self.remove_everything().await
     }
