@@ -34,7 +34,7 @@ pub fn admit(key: &Key, mut spec: Value, before: Option<&Cluster>) -> Result<Clu
     let spec = &cluster.spec;
     if spec.provider.ssh.is_none() && spec.provider.cloud().is_none() {
         refuse!(
-            "the `{}` provider would work with the controller's own pod or credentials; use `ssh`, `eks`, `aks` or `gke`",
+            "the `{}` provider would work in the controller's pod, and with its credentials; use `ssh`, `eks`, `aks` or `gke`",
             spec.provider.name()
         );
     }

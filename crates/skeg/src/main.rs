@@ -20,6 +20,7 @@ mod markdown;
 mod show;
 mod terminal;
 
+use std::panic::resume_unwind;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -27,6 +28,8 @@ use clap::Parser;
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const CHANGES_PENDING: u8 = 3;
+/// A debug build copies the engine's futures at every level. Only the pages that are touched cost memory.
+const STACK: usize = 32 << 20;
 
 fn main() -> ExitCode {
     skeg_pki::install_tls_provider();
@@ -35,13 +38,16 @@ fn main() -> ExitCode {
     if let Some(code) = words.and_then(|words| internal::dispatch(&words)) {
         return code;
     }
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome =
-            runtime.block_on(commands::run(arguments::Arguments::parse_from(capi::respell(std::env::args_os()))));
-        runtime.shutdown_background();
-        outcome
-    });
+    let running = std::thread::Builder::new().stack_size(STACK).spawn(run);
+    let outcome = running.map_err(Into::into).and_then(|running| running.join().unwrap_or_else(|it| resume_unwind(it)));
     outcome.unwrap_or_else(|error| ExitCode::from(report(&error)))
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build()?;
+    let outcome = runtime.block_on(commands::run(arguments::Arguments::parse_from(capi::respell(std::env::args_os()))));
+    runtime.shutdown_background();
+    outcome
 }
 
 fn report(error: &anyhow::Error) -> u8 {

@@ -43,7 +43,7 @@ impl Run<'_> {
     /// Also tells of what workloads made and is kept.
     pub async fn list_teardown(&self, opening: Opening) -> Result<Teardown> {
         let Some(made) = &self.machines.made else { return Ok(Teardown::default()) };
-        let delay = made.maker.listing_delay();
+        let delay = made.maker.listing_delay().min(self.engine.options.timeout);
         if !delay.is_zero() && !opening.record.members.iter().all(Member::has_addresses) {
             self.engine
                 .notice(format!("waiting {} s, until all that an unfinished run made is listed", delay.as_secs()));

@@ -123,8 +123,8 @@ impl<'a> Executor<'a> {
                 retry(GUARD_DEADLINE, Duration::from_millis(200), || self.check(guard, node)).await?;
             }
             match node {
-                Some(node) => self.on_node(self.survey.record.member(node)?, step.action).await,
-                None => self.on_cluster(step.action).await,
+                Some(node) => Box::pin(self.on_node(self.survey.record.member(node)?, step.action)).await,
+                None => Box::pin(self.on_cluster(step.action)).await,
             }
         };
         if step.action.is_bookkeeping() { work.await } else { self.run.engine.step(node, step.action, work).await }
