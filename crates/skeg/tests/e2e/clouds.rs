@@ -175,13 +175,15 @@ fn kills_at_every_call<S: Service>(lab: &Lab, counts: fn(&Request) -> bool) {
     site.set("workers.0.machine.extraDisksGiB", json!([10]));
     let are_made = || site.running() == BOTH && site.cloud.state().service.targets().len() == 1;
     let mut whole = None;
+    // The emulation's listings lag by calls, not by seconds, so it is no use waiting long for them.
+    let delete = || site.skeg("delete prod --yes --timeout 10s").quiet();
     for call in 1..1000 {
         let in_creation = site.kill_at(call, counts, site.apply().quiet(), are_made);
         site.kill_at(usize::MAX, counts, site.apply().quiet(), are_made);
         assert_eq!(*whole.get_or_insert_with(|| site.cloud.census()), site.cloud.census(), "at call {call}");
-        let in_deletion = site.kill_at(call, counts, site.skeg("delete prod --yes").quiet(), || false);
+        let in_deletion = site.kill_at(call, counts, delete(), || false);
         if in_deletion {
-            site.skeg("delete prod --yes").quiet().ok();
+            delete().ok();
         }
         site.assert_is_gone();
         println!("killed at call {call}: of creation {in_creation}, of deletion {in_deletion}");

@@ -63,15 +63,14 @@ fn a_replacement_that_cannot_catch_up_costs_no_voter(lab: &Lab, cluster: &mut Cl
 
 #[test]
 #[ignore = "waits a minute for a lock to lapse"]
-fn a_run_that_lost_its_way_to_a_host_is_finished_by_the_next() {
+fn a_run_that_has_fallen_silent_is_waited_out_and_finished_by_the_next() {
     lab::run(Hosts::count(1), |lab| {
         let cluster = lab.ssh_cluster("prod", &[1], &[]);
         let mut first = cluster.apply().spawn();
-        assert!(first.until(|line| line.starts_with("host1: copy")));
-        lab.host(1).cut_off();
-        assert_eq!(first.wait().code, Some(1));
-        lab.host(1).heal();
-        assert_says(&cluster.apply().exits(0), &["waiting for 10.77.0.11, which is locked"]);
-        cluster.usable(1);
+        assert!(first.until(|line| line.starts_with("host1: copy kube-apiserver")));
+        // After a partition a host may hear that the run has ended. Of a frozen one it never does.
+        lab.sh(&format!("kill -STOP {}", first.id())).ok();
+        let second = cluster.apply().env("SKEG_HOME", lab.path("other-state")).exits(0);
+        assert_says(&second, &["waiting for 10.77.0.11, which is locked"]);
     });
 }
