@@ -113,9 +113,14 @@ impl Record {
         self.ordered(member)?.version.filter(|_| is_replaced && member.role == Role::Worker)
     }
 
+    /// Without the paths, which differ from one operator to the next.
     fn shared_design(&self) -> String {
         let spec = self.spec();
-        sha256(json!([spec.provider, spec.control_plane.virtual_ip, spec.control_plane.endpoint]).to_string())
+        let mut provider = json!(spec.provider)[spec.provider.name()].take();
+        if let Some(settings) = provider.as_object_mut() {
+            settings.retain(|key, _| !matches!(&**key, "credentialsFile" | "kubeconfig" | "ssh" | "tokenFile"));
+        }
+        sha256(json!([provider, spec.control_plane.virtual_ip, spec.control_plane.endpoint]).to_string())
     }
 }
 

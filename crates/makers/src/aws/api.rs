@@ -107,7 +107,8 @@ pub struct Api {
 
 impl Api {
     pub fn new(settings: &skeg_spec::Aws, timeout: Duration) -> Result<Self> {
-        let (profile, region) = (Profile::named(settings.profile.as_deref())?, settings.region.clone());
+        let (file, region) = (settings.credentials_file.as_deref(), settings.region.clone());
+        let profile = file.map_or_else(|| Profile::named(settings.profile.as_deref()), Profile::keys_in)?;
         let endpoint = |service: Service| {
             let ([host, variable, _], country) = (service.names(), if region.starts_with("cn-") { ".cn" } else { "" });
             let own = profile.setting(&[&format!("AWS_ENDPOINT_URL_{variable}"), "AWS_ENDPOINT_URL"], "endpoint_url");
@@ -115,7 +116,7 @@ impl Api {
         };
         let endpoints = [endpoint(Service::Ec2)?, endpoint(Service::Balancing)?];
         let authorities = profile.ca_bundle()?.map(|pem| Certificate::from_pem_bundle(&pem)).transpose()?;
-        let credentials = credentials_of(&profile, settings.profile.is_some())?;
+        let credentials = credentials_of(&profile, settings.profile.is_some() || file.is_some())?;
         Ok(Self { region, credentials, endpoints, http: Http::new(authorities.unwrap_or_default())?, timeout })
     }
 

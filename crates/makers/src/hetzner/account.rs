@@ -1,11 +1,12 @@
 //! The token and the endpoint, from where `hcloud` takes them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use serde::Deserialize;
 use skeg_pki::Secret;
+use skeg_spec::BadInput;
 
 const ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 
@@ -54,11 +55,20 @@ fn read_file() -> Result<File> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+fn read_token(path: &Path) -> Result<String> {
+    let unusable = || BadInput(format!("`tokenFile`: cannot read a token from {}", path.display()));
+    let text = std::fs::File::open(path).and_then(skeg_spec::read_text).with_context(unusable)?;
+    Some(text).filter(|text| !text.trim().is_empty()).with_context(unusable)
+}
+
 impl Account {
-    /// A context that the cluster's file names wins over `HCLOUD_TOKEN`, which may be for any project.
-    pub fn find(named: Option<&str>) -> Result<Self> {
-        let file = read_file()?;
-        let own_token = variable("HCLOUD_TOKEN").filter(|_| named.is_none());
+    /// A context or token that the cluster's file names wins over `HCLOUD_TOKEN`, which may be for any project.
+    pub fn find(settings: &skeg_spec::Hetzner) -> Result<Self> {
+        let named = settings.context.as_deref();
+        let (file, own_token) = match &settings.token_file {
+            Some(path) => (File::default(), Some(read_token(path)?)),
+            None => (read_file()?, variable("HCLOUD_TOKEN").filter(|_| named.is_none())),
+        };
         let name = named.map(String::from).or(variable("HCLOUD_CONTEXT")).or(file.active_context);
         let project = file.contexts.into_iter().find(|project| Some(&project.name) == name.as_ref());
         if let Some(name) = name.filter(|_| own_token.is_none()) {

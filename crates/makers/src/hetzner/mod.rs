@@ -60,7 +60,7 @@ pub struct Hetzner {
 
 impl Hetzner {
     pub fn open(client: Client, settings: skeg_spec::Hetzner) -> Result<Self> {
-        let api = Api::new(Account::find(settings.context.as_deref())?, client.timeout)?;
+        let api = Api::new(Account::find(&settings)?, client.timeout)?;
         let (listings, lookups, shared) = Default::default();
         Ok(Self { client, settings, api, listings, lookups, shared })
     }

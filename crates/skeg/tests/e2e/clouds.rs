@@ -2,7 +2,7 @@
 
 #[path = "../../../makers/tests/makers/clouds/emulated/mod.rs"]
 pub mod emulated;
-mod site;
+pub mod site;
 
 use serde_json::json;
 

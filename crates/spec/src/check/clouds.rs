@@ -103,6 +103,9 @@ fn refuse_private(field: &Field, key: &str, report: &mut Report) {
 
 fn check_hetzner(spec: &Spec, hetzner: &Hetzner, ranges: Option<&Ranges>, report: &mut Report) {
     let field = Field::spec("provider.hetzner");
+    if hetzner.context.is_some() && hetzner.token_file.is_some() {
+        report.key(&field.key("tokenFile"), "a context has its token", "keep either `context` or `tokenFile`");
+    }
     check_names(&hetzner.locations, &field.key("locations"), "fsn1", report);
     check_sources(&hetzner.allow_from, &field.key("allowFrom"), report);
     match (&hetzner.network, hetzner.range) {
@@ -135,6 +138,13 @@ fn check_aws(spec: &Spec, aws: &Aws, ranges: Option<&Ranges>, report: &mut Repor
     for (key, _) in names.into_iter().filter(|(_, name)| name.as_ref().is_some_and(|name| !is_made_of(name, "+=,.@_-")))
     {
         report.value(&field.key(key), "this is not a profile's name", "use letters, digits and `+=,.@_-`");
+    }
+    if aws.profile.is_some() && aws.credentials_file.is_some() {
+        report.key(
+            &field.key("credentialsFile"),
+            "a profile has its keys",
+            "keep either `profile` or `credentialsFile`",
+        );
     }
     check_names(&aws.subnets, &field.key("subnets"), "subnet-0123abcd", report);
     check_names(&aws.security_groups, &field.key("securityGroups"), "sg-0123abcd", report);

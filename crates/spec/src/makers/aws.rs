@@ -1,6 +1,7 @@
 //! Machines in Amazon's EC2.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -21,6 +22,10 @@ pub struct Aws {
     /// Default: `AWS_PROFILE`, else `default`.
     #[serde(skip_serializing_if = "is_default")]
     pub profile: Option<String>,
+    /// An AWS credentials file with keys in its `default` profile, in place of `profile`.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub credentials_file: Option<PathBuf>,
     /// The IDs of existing subnets of one VPC. Default: a VPC of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub subnets: Vec<String>,

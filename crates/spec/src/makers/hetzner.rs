@@ -1,5 +1,7 @@
 //! Machines in Hetzner Cloud.
 
+use std::path::PathBuf;
+
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,10 @@ pub struct Hetzner {
     /// A context of `hcloud`'s configuration. Default: `HCLOUD_TOKEN`, else the active context.
     #[serde(skip_serializing_if = "is_default")]
     pub context: Option<String>,
+    /// A file that holds the project's token, in place of `context`.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub token_file: Option<PathBuf>,
     /// Tried in order. All lie in one network zone.
     #[serde(skip_serializing_if = "is_default")]
     pub locations: Vec<String>,

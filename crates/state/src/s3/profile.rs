@@ -1,7 +1,7 @@
 //! One profile of `~/.aws/config` and `~/.aws/credentials`.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,6 +26,17 @@ impl Profile {
         ];
         ensure!(name == "default" || sections.iter().any(Option::is_some), "there is no AWS profile `{name}`");
         Ok(Self { name, settings: sections.into_iter().flatten().flatten().collect() })
+    }
+
+    /// Only the keys of a file's `default` profile. Its other settings could run a command, or name an endpoint.
+    pub fn keys_in(path: &Path) -> Result<Self> {
+        let unusable =
+            || skeg_spec::BadInput(format!("cannot read the keys of a `[default]` profile from {}", path.display()));
+        let text = std::fs::File::open(path).and_then(skeg_spec::read_text).with_context(unusable)?;
+        let mut settings = section(&text, "default").unwrap_or_default();
+        settings.retain(|key, _| matches!(&**key, "aws_access_key_id" | "aws_secret_access_key" | "aws_session_token"));
+        let profile = Self { name: "default".into(), settings };
+        profile.get("aws_access_key_id").map(|_| profile).with_context(unusable)
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
@@ -72,4 +83,21 @@ fn section(text: &str, name: &str) -> Option<HashMap<String, String>> {
         }
     }
     settings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credentials_file_gives_keys_and_nothing_else() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |keys: &str| {
+            let text = format!("[default]\r\ncredential_process = true\r\nendpoint_url = https://a.test\r\n{keys}");
+            std::fs::write(&file, text).unwrap();
+            Profile::keys_in(file.path())
+        };
+        assert_eq!(read("aws_access_key_id = a").unwrap().settings, [("aws_access_key_id".into(), "a".into())].into());
+        assert!(read("[other]\naws_access_key_id = a").is_err_and(|error| error.is::<skeg_spec::BadInput>()));
+    }
 }
