@@ -23,8 +23,21 @@ fn tenant<'a>(lab: &'a Lab, management: &Cluster, name: &str, workers: usize) ->
     tenant
 }
 
+/// Tells a story of a running management cluster and of `shop`, which has not been applied yet.
+fn with_shop(workers: usize, story: impl FnOnce(&Lab, &Cluster, Cluster)) {
+    lab::run(Hosts::none(), |lab| {
+        let management = management(lab);
+        let _witness = Witness(&management);
+        story(lab, &management, tenant(lab, &management, "shop", workers));
+    });
+}
+
 fn status(lab: &Lab, name: &str) -> Value {
     serde_json::from_str(&lab.skeg("status -o json").arg(name).ok()).unwrap()
+}
+
+fn set_word(cluster: &Cluster, word: &str) {
+    cluster.kubectl("create secret generic word --from-literal").arg(format!("word={word}")).ok();
 }
 
 /// What the Secret `word` holds.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Witness, await_tunnels, backup_key, management, refuses, restore, status, tenant, word};
+use super::{Witness, await_tunnels, backup_key, refuses, restore, set_word, status, with_shop, word};
 use crate::bundles::registry;
 use crate::lab::{self, BUSYBOX, Cluster, Hosts, eventually};
 use crate::rolls::watchers;
@@ -14,10 +14,7 @@ fn kubelets(cluster: &Cluster) -> String {
 #[test]
 #[ignore = "three replicas take minutes"]
 fn three_replicas_upgrade_with_no_failed_request_and_a_pool_follows_when_it_is_told() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 1);
+    with_shop(1, |lab, _, mut shop| {
         shop.set("version", "1.33.4").set("workers.0.version", "1.33.4").set("controlPlane.replicas", 3).apply().ok();
 
         let clients = watchers::api_clients(lab, "shop");
@@ -37,12 +34,9 @@ fn three_replicas_upgrade_with_no_failed_request_and_a_pool_follows_when_it_is_t
 #[test]
 #[ignore = "three replicas take minutes"]
 fn three_replicas_outlive_a_lost_volume_and_a_bad_flag_and_go_back_to_a_backup() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 0);
+    with_shop(0, |lab, management, mut shop| {
         shop.set("controlPlane.replicas", 3).apply().ok();
-        shop.kubectl("create secret generic word --from-literal word=before").ok();
+        set_word(&shop, "before");
         let recipient = backup_key(lab);
         lab.skeg("backup shop --to shop.age --recipient").arg(recipient).ok();
 
@@ -69,12 +63,9 @@ fn three_replicas_outlive_a_lost_volume_and_a_bad_flag_and_go_back_to_a_backup()
 #[test]
 #[ignore = "it waits for certificates to age"]
 fn certificates_renew_themselves_and_keys_are_rotated() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 1);
+    with_shop(1, |lab, management, mut shop| {
         shop.set("certificates.lifetime", "2m").apply().ok();
-        shop.kubectl("create secret generic word --from-literal word=kept").ok();
+        set_word(&shop, "kept");
         let serials = || {
             let report: Value = serde_json::from_str(&lab.skeg("certs shop -o json").quiet().output().stdout).ok()?;
             let managed = report["certificates"].as_array()?.iter().filter(|it| it["managed"] == true);
@@ -156,10 +147,7 @@ fn hosts_join_through_a_load_balancer_a_control_plane_whose_image_came_from_a_re
 #[test]
 #[ignore = "it packs two images"]
 fn a_flag_that_the_next_minor_has_dropped_stops_the_upgrade_before_any_pod_is_touched() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 0);
+    with_shop(0, |_, management, mut shop| {
         shop.set("version", "1.32.3").set("components.apiServer.flags.cloud-provider", "external").apply().ok();
         let pods = || management.kubectl("get pods -n skeg-shop -o jsonpath={..uid}").ok();
         let before = pods();

@@ -1,7 +1,7 @@
 //! More replicas, fewer, and the loss of most.
 
-use super::{Witness, await_tunnels, management, refuses, status, tenant, word};
-use crate::lab::{self, Cluster, Hosts, eventually};
+use super::{await_tunnels, refuses, set_word, status, with_shop, word};
+use crate::lab::{Cluster, eventually};
 
 /// What is made for each replica, and for several.
 fn objects(management: &Cluster) -> String {
@@ -18,41 +18,35 @@ fn kill_when_scaled(shop: &Cluster, management: &Cluster, replicas: &str) {
 #[test]
 #[ignore = "three replicas take minutes"]
 fn one_replica_becomes_three_and_one_again_through_kills_and_a_change_of_mind() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 1);
+    with_shop(1, |lab, management, mut shop| {
         shop.apply().ok();
-        shop.kubectl("create secret generic word --from-literal word=kept").ok();
-        let alone = objects(&management);
+        set_word(&shop, "kept");
+        let alone = objects(management);
 
-        kill_when_scaled(shop.set("controlPlane.replicas", 3), &management, "2");
+        kill_when_scaled(shop.set("controlPlane.replicas", 3), management, "2");
         shop.apply().ok();
         shop.plan().arg("--exit-code").ok();
         await_tunnels(lab, 3);
-        let three = objects(&management);
+        let three = objects(management);
         assert!(three.contains("data-control-plane-2") && three.ends_with(" control-plane"), "{three}");
 
         refuses(lab.skeg("apply -f").arg(shop.set("controlPlane.replicas", 1).file()), "--yes");
-        kill_when_scaled(&shop, &management, "2");
+        kill_when_scaled(&shop, management, "2");
         assert!(shop.set("controlPlane.replicas", 3).apply().exits(0).stderr.contains("pod 2 join etcd anew"));
-        assert_eq!(objects(&management), three);
+        assert_eq!(objects(management), three);
 
         shop.set("controlPlane.replicas", 1).apply().ok();
         shop.plan().arg("--exit-code").ok();
-        assert_eq!((objects(&management), word(shop.kubectl(""))), (alone, "kept".into()));
+        assert_eq!((objects(management), word(shop.kubectl(""))), (alone, "kept".into()));
     });
 }
 
 #[test]
 #[ignore = "three replicas take minutes"]
 fn the_last_of_three_volumes_brings_the_cluster_back() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 0);
+    with_shop(0, |lab, management, mut shop| {
         shop.set("controlPlane.replicas", 3).apply().ok();
-        shop.kubectl("create secret generic word --from-literal word=kept").ok();
+        set_word(&shop, "kept");
         let recover = |pod: &str| lab.skeg("restore --yes -f").arg(shop.file()).arg("--from-member").arg(pod);
         refuses(recover("control-plane-2"), "etcd has a quorum");
         refuses(recover("control-plane-3"), "has no replica `control-plane-3`");
@@ -73,10 +67,7 @@ fn the_last_of_three_volumes_brings_the_cluster_back() {
 #[test]
 #[ignore = "three replicas take minutes"]
 fn a_removed_api_that_only_one_replica_has_served_stops_an_upgrade() {
-    lab::run(Hosts::none(), |lab| {
-        let management = management(lab);
-        let _witness = Witness(&management);
-        let mut shop = tenant(lab, &management, "shop", 0);
+    with_shop(0, |_, _, mut shop| {
         shop.set("version", "1.31.4").set("controlPlane.replicas", 3).apply().ok();
         shop.kubectl("get --raw /apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas").quiet().ok();
         shop.set("version", "1.32.3");
