@@ -1,6 +1,7 @@
 //! The agent's configuration file.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,8 @@ use skeg_spec::{Plugin, Role};
 
 /// The version of [`Config`].
 pub const FORMAT: u32 = 1;
+/// How long an API server that is told to stop goes on serving, unready.
+pub const API_SERVER_NOTICE: Duration = Duration::from_secs(2);
 /// The annotation of a Node that holds its addresses, separated by commas.
 pub const ADDRESSES_ANNOTATION: &str = "skeg.dev/addresses";
 /// The label of a local PersistentVolume that names the node with its folder.

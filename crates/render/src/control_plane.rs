@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anyhow::Result;
 use serde_json::json;
 use skeg_pki::{Issuer, Usage};
+use skeg_protocol::agent::API_SERVER_NOTICE;
 use skeg_protocol::{Probe, Service, paths, ports};
 use skeg_spec::nth_address;
 
@@ -27,7 +28,7 @@ pub(crate) fn api_server(mut service: Builder) -> Result<Service> {
     service.flag("service-cluster-ip-range", joined(network.service_ranges()));
     service.flag("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname");
     // Time for every balancer to see it unready, and then for its watches to end rather than hold it up.
-    service.flag("shutdown-delay-duration", "2s");
+    service.flag("shutdown-delay-duration", format!("{}s", API_SERVER_NOTICE.as_secs()));
     service.flag("shutdown-watch-termination-grace-period", "1s");
     service.flag("authorization-mode", "Node,RBAC");
     credentials(&mut service);

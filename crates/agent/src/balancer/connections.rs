@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::farewell::Farewell;
 use super::health::{Health, Servers};
 use super::relay::relay;
 
@@ -83,17 +84,18 @@ impl Connections {
         };
         tune(&connection.client, CLIENT_PATIENCE)?;
         tune(server, SERVER_PATIENCE)?;
+        // A server that has hung up has no address, but may have left an answer to relay.
+        let address = server.peer_addr().ok();
+        let farewell = Farewell::new(address, self.health());
         tokio::select! {
-            outcome = relay(&connection.client, server) => outcome,
-            outcome = self.limit_patience(server) => outcome,
+            outcome = relay(&connection.client, server, &farewell) => outcome,
+            outcome = self.limit_patience(server, address) => outcome,
         }
     }
 
     /// Sets the user timeout only while the server fails its probes. The kernel applies it to a full window too,
     /// so it would otherwise cut a healthy stream, such as `exec` into a program that reads slowly.
-    async fn limit_patience(&self, server: &TcpStream) -> io::Result<()> {
-        // A server that has hung up has no address, but may have left an answer to relay.
-        let address = server.peer_addr().ok();
+    async fn limit_patience(&self, server: &TcpStream, address: Option<SocketAddr>) -> io::Result<()> {
         let mut servers = self.health();
         loop {
             let health = address.and_then(|address| servers.borrow_and_update().health.get(&address).copied());

@@ -6,14 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
+use skeg_protocol::agent::API_SERVER_NOTICE;
 use skeg_spec::Role;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::api;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+/// A server counts as closing from this long before it can stop listening, until `AFTER_CLOSING` after it has.
+const BEFORE_CLOSING: Duration = Duration::from_millis(200);
+/// Time for it to end each of its connections.
+const AFTER_CLOSING: Duration = Duration::from_millis(100);
+const CLOSING_PERIOD: Duration = Duration::from_millis(50);
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +27,8 @@ pub enum Health {
     Ready,
     /// Starting, stopping or cut off from etcd.
     Unready,
+    /// About to end its connections.
+    Closing,
     Silent,
 }
 
@@ -59,14 +67,20 @@ pub struct Probe {
     pub kubeconfig: String,
 }
 
+struct Answer {
+    status: StatusCode,
+    is_stopping: bool,
+}
+
 impl Probe {
     pub async fn run(self, servers: watch::Sender<Servers>) {
         let mut client = None;
         let mut logged = String::new();
+        let mut last_ready = None;
         loop {
             let started = Instant::now();
             let answer = timeout(PROBE_DEADLINE, self.ask(&mut client)).await.context("no answer").flatten();
-            let (health, report) = match answer {
+            let (health, report) = match answer.as_ref().map(|answer| answer.status) {
                 Ok(StatusCode::OK) => (Health::Ready, "ready".into()),
                 Ok(status) => (Health::Unready, format!("not ready: {status}")),
                 Err(error) => (Health::Silent, format!("{error:#}")),
@@ -75,10 +89,17 @@ impl Probe {
                 eprintln!("API server {}: {report}", self.server);
                 logged = report;
             }
-            servers.send_if_modified(|servers| {
-                servers.health.get_mut(&self.server).is_some_and(|known| std::mem::replace(known, health) != health)
-            });
-            // A server that stops is unready for two seconds first, so each of these notices in time.
+            self.publish(health, &servers);
+            // Only Kubernetes' own programs use a worker's balancer, and they repeat what was refused.
+            if let Some(ready) = std::mem::replace(&mut last_ready, (health == Health::Ready).then_some(started))
+                && answer.is_ok_and(|answer| answer.is_stopping)
+                && self.role == Role::ControlPlane
+                && servers.borrow().any_ready()
+            {
+                self.see_off(ready + API_SERVER_NOTICE, &mut client, &servers).await;
+                continue;
+            }
+            // Each is well within the notice that a server gives.
             let period = match (self.role, servers.borrow().any_ready()) {
                 (Role::ControlPlane, _) => 250,
                 (Role::Worker, false) => 500,
@@ -88,8 +109,27 @@ impl Probe {
         }
     }
 
+    fn publish(&self, health: Health, servers: &watch::Sender<Servers>) {
+        servers.send_if_modified(|servers| {
+            servers.health.get_mut(&self.server).is_some_and(|known| std::mem::replace(known, health) != health)
+        });
+    }
+
+    /// Marks the moments around the end of a server that stops listening no sooner than `earliest`.
+    async fn see_off(&self, earliest: Instant, client: &mut Option<kube::Client>, servers: &watch::Sender<Servers>) {
+        sleep_until(earliest - BEFORE_CLOSING).await;
+        self.publish(Health::Closing, servers);
+        let closed = async {
+            while self.ask(client).await.is_ok_and(|answer| answer.is_stopping) {
+                sleep(CLOSING_PERIOD).await;
+            }
+        };
+        _ = timeout(PROBE_DEADLINE, closed).await;
+        sleep(AFTER_CLOSING).await;
+    }
+
     /// Keeps the client, and so its connection, while it works. A new one reads the certificates again.
-    async fn ask(&self, kept: &mut Option<kube::Client>) -> Result<StatusCode> {
+    async fn ask(&self, kept: &mut Option<kube::Client>) -> Result<Answer> {
         let client = match kept.take() {
             Some(client) => client,
             None => {
@@ -100,9 +140,9 @@ impl Probe {
         };
         let response = client.send(http::Request::get("/readyz").body(Vec::new().into())?).await?;
         let status = response.status();
-        response.into_body().collect_bytes().await?;
+        let checks = response.into_body().collect_bytes().await?;
         *kept = (status != StatusCode::UNAUTHORIZED).then_some(client);
-        Ok(status)
+        Ok(Answer { status, is_stopping: String::from_utf8_lossy(&checks).contains("[-]shutdown ") })
     }
 }
 

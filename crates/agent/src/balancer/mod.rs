@@ -1,6 +1,7 @@
 //! The TCP balancer in front of the API servers.
 
 mod connections;
+mod farewell;
 mod health;
 mod relay;
 

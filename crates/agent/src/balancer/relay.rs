@@ -12,27 +12,39 @@ use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use super::farewell::Farewell;
+
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 * 1024]);
 }
 
 /// Ends when both sides have finished, or one is lost.
-pub async fn relay(one: &TcpStream, other: &TcpStream) -> io::Result<()> {
-    tokio::try_join!(copy(one, other), copy(other, one)).map(drop)
+pub async fn relay(client: &TcpStream, server: &TcpStream, farewell: &Farewell) -> io::Result<()> {
+    let requests = copy(client, server, async || Ok(()), || farewell.note_request());
+    let replies = copy(server, client, async || farewell.hold_reply(server, client).await, || {});
+    tokio::try_join!(requests, replies).map(drop)
 }
 
-async fn copy(source: &TcpStream, destination: &TcpStream) -> io::Result<()> {
+async fn copy(
+    source: &TcpStream,
+    destination: &TcpStream,
+    before: impl AsyncFn() -> io::Result<()>,
+    after: impl Fn(),
+) -> io::Result<()> {
     loop {
         source.readable().await?;
+        before().await?;
         destination.writable().await?;
         match BUFFER.with_borrow_mut(|buffer| pass_on(source, destination, buffer)) {
             Ok(0) => {
                 _ = SockRef::from(destination).shutdown(Shutdown::Write);
                 return Ok(());
             }
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            _ => tokio::task::coop::consume_budget().await,
+            Ok(_) => after(),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
         }
+        tokio::task::coop::consume_budget().await;
     }
 }
 

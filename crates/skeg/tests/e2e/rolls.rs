@@ -92,13 +92,9 @@ fn six_hosts_upgrade_without_a_failed_request() {
 
         let [reader, writer] = watchers::api_clients(lab, "roll");
         let (service, skew) = (watchers::service_client(Arc::new(node_ports(lab).into())), watchers::skew());
-        let connected = watchers::connected_writer(lab, "roll");
+        let kept = watchers::KeptConnections::start(lab, "roll");
         cluster.apply().ok();
-        // Each server refuses, unprocessed, what crosses its notice to move on.
-        let crossed = connected.finish("writes on a kept connection").failures;
-        let is_refusal =
-            |why: &str| why.contains("apiserver is shutting down") || why.contains("not a result of an error");
-        assert!(crossed.iter().all(|(_, why)| is_refusal(why)));
+        kept.lost_no_awaited_write();
         let reports = [(reader, "reads"), (writer, "writes"), (service, "Service requests"), (skew, "skew checks")];
         assert!(reports.map(|(watcher, what)| watcher.finish(what).failures.is_empty()) == [true; 4]);
 
@@ -111,6 +107,20 @@ fn six_hosts_upgrade_without_a_failed_request() {
         assert!(lab.hosts().iter().any(has_snapshot));
         cluster.plan().arg("--exit-code").ok();
         assert!(lab.skeg("rollback roll --yes").exits(1).stderr.contains("point of no return"));
+    });
+}
+
+#[test]
+#[ignore = "needs the machine to itself"]
+fn kept_connections_lose_no_awaited_write_in_thirty_restarts() {
+    lab::run(Hosts::none(), |lab| {
+        let mut cluster = lab.local_cluster("roll", 3, 0);
+        cluster.apply().ok();
+        let kept = watchers::KeptConnections::start(lab, "roll");
+        for limit in 401..=410 {
+            cluster.set("components.apiServer.flags.max-requests-inflight", limit.to_string()).apply().ok();
+        }
+        kept.lost_no_awaited_write();
     });
 }
 

@@ -77,19 +77,53 @@ async fn succeed(request: reqwest::RequestBuilder) -> anyhow::Result<()> {
 pub fn api_clients(lab: &Lab, cluster: &str) -> [Watcher; 2] {
     let (builder, namespace) = api(lab, cluster);
     let client = builder.pool_max_idle_per_host(0).build().unwrap();
-    let writer = writer(client.clone(), &namespace);
+    let writer = writer(client.clone(), namespace.clone());
     [Watcher::start(move |_| succeed(client.get(&namespace))), writer]
 }
 
-/// A writer on one HTTP/2 connection, for as long as the server lets it stay.
-pub fn connected_writer(lab: &Lab, cluster: &str) -> Watcher {
-    let (builder, namespace) = api(lab, cluster);
-    writer(builder.build().unwrap(), &namespace)
+/// Writers that each keep one connection for as long as the server lets them.
+pub struct KeptConnections {
+    /// Over HTTP/1.1 and HTTP/2, with one request at a time.
+    patient: [Watcher; 2],
+    /// Over HTTP/2, without waiting for replies.
+    eager: Watcher,
 }
 
-fn writer(client: reqwest::Client, namespace: &str) -> Watcher {
-    let (url, object) = (format!("{namespace}/configmaps"), json!({"metadata": {"generateName": "written-"}}));
-    Watcher::start(move |_| succeed(client.post(&url).json(&object)))
+impl KeptConnections {
+    pub fn start(lab: &Lab, cluster: &str) -> Self {
+        let patient = |builder: reqwest::ClientBuilder, namespace: String| {
+            let client = Arc::new(tokio::sync::Mutex::new(builder.build().unwrap()));
+            Watcher::start(move |_| {
+                let (client, namespace) = (client.clone(), namespace.clone());
+                async move { write(&*client.lock().await, &namespace).await }
+            })
+        };
+        let [one, two, eager] = [(); 3].map(|()| api(lab, cluster));
+        Self {
+            patient: [patient(one.0.http1_only(), one.1), patient(two.0, two.1)],
+            eager: writer(eager.0.build().unwrap(), eager.1),
+        }
+    }
+
+    #[track_caller]
+    pub fn lost_no_awaited_write(self) {
+        let crossed = self.eager.finish("overlapping writes on a kept HTTP/2 connection").failures;
+        let [one, two] = self.patient;
+        let reports = [one.finish("writes on a kept HTTP/1.1 connection"), two.finish("writes on a kept HTTP/2 one")];
+        assert!(reports.iter().all(|report| report.failures.is_empty()));
+        // A server refuses, unprocessed, what crosses its notice to move on.
+        let is_refusal =
+            |why: &str| why.contains("apiserver is shutting down") || why.contains("not a result of an error");
+        assert!(crossed.iter().all(|(_, why)| is_refusal(why)));
+    }
+}
+
+fn writer(client: reqwest::Client, namespace: String) -> Watcher {
+    Watcher::start(move |_| write(&client, &namespace))
+}
+
+fn write(client: &reqwest::Client, namespace: &str) -> impl Future<Output = anyhow::Result<()>> + use<> {
+    succeed(client.post(format!("{namespace}/configmaps")).json(&json!({"metadata": {"generateName": "written-"}})))
 }
 
 /// A client with admin credentials, and the URL of the default namespace.
