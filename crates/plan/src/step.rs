@@ -87,6 +87,7 @@ pub enum Action {
     /// Hands etcd's leadership on, if this node has it.
     YieldLeadership,
     RemoveMember {
+        #[serde(serialize_with = "crate::world::as_hex")]
         id: u64,
     },
     ApplyObjects {

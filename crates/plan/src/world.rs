@@ -137,6 +137,7 @@ pub enum Reboot {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct EtcdMember {
+    #[serde(serialize_with = "as_hex")]
     pub id: u64,
     /// The node that has its peer address.
     pub node: Option<String>,
@@ -144,6 +145,11 @@ pub struct EtcdMember {
     pub leader: bool,
     /// Whether it answered, follows a leader and has caught up.
     pub healthy: bool,
+}
+
+/// As etcdctl prints an ID. As a number, most readers of JSON would round it.
+pub(crate) fn as_hex<S: serde::Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{id:x}"))
 }
 
 impl Level {

@@ -1,5 +1,7 @@
 //! What a cluster is like now.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use futures::future::join_all;
 use serde::Serialize;
@@ -12,6 +14,9 @@ use crate::machines::Sight;
 use crate::record::Record;
 use crate::run::Subject;
 use crate::survey::{Survey, health, level};
+
+/// An API server whose etcd has just gone passes its probe for a while, but answers nothing.
+const API_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What the state alone says of a cluster.
 #[derive(Debug, Serialize)]
@@ -31,7 +36,7 @@ pub struct Listing {
 pub struct Status {
     #[serde(flatten)]
     pub cluster: Listing,
-    /// `healthy`, `degraded`, `down` (no API server answers) or `stopped`.
+    /// `healthy`, `degraded`, `down` (no API server answers), `unreachable` (no control plane can be asked) or `stopped`.
     pub state: &'static str,
     pub nodes: Vec<NodeStatus>,
     pub etcd: Vec<EtcdMember>,
@@ -108,14 +113,18 @@ impl Engine {
             return Ok(registration.status(self).await);
         }
         let (run, opening) = self.look(Subject::Name(name)).await?;
-        let survey = Survey::take(&run, opening).await?;
-        let machines = survey.record.members.iter().map(|member| node_status(&survey, member));
-        let nodes: Vec<_> = survey.hosted.iter().flat_map(|hosted| hosted.statuses()).chain(machines).collect();
+        let (survey, api_error) = Survey::take_regardless(&run, opening, API_PATIENCE).await?;
+        if let Some(error) = api_error {
+            self.notice(format!("{error:#}"));
+        }
+        let nodes = survey.node_statuses();
         let is_well = |node: &NodeStatus| {
             node.state == "ready" && node.components.iter().all(|component| component.health == Health::Healthy)
         };
+        let mut control_planes = nodes.iter().filter(|node| node.role == Role::ControlPlane);
         let state = match &survey.view.nodes {
-            _ if nodes.iter().all(|node| node.state == "stopped") => "stopped",
+            _ if survey.is_stopped() => "stopped",
+            None if control_planes.all(|node| node.state == "unreachable") => "unreachable",
             None => "down",
             Some(_) if nodes.iter().all(is_well) && survey.roster.outsiders.is_empty() => "healthy",
             Some(_) => "degraded",
@@ -128,6 +137,22 @@ impl Engine {
             objects: None,
             subnets: None,
         })
+    }
+}
+
+impl Survey {
+    fn node_statuses(&self) -> Vec<NodeStatus> {
+        let machines = self.record.members.iter().map(|member| node_status(self, member));
+        self.hosted.iter().flat_map(|hosted| hosted.statuses()).chain(machines).collect()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.node_statuses().iter().all(|node| node.state == "stopped")
+    }
+
+    /// Whether a member answers but has no service. Until its handover, an adopted one has kubeadm's.
+    pub(crate) fn is_blank(&self, node: &str) -> bool {
+        self.record.adoption.is_none() && self.seen(node).is_some_and(|seen| seen.observation.services.is_empty())
     }
 }
 
@@ -152,6 +177,8 @@ fn node_status(survey: &Survey, member: &Member) -> NodeStatus {
         _ if !components.is_empty() && components.iter().all(|component| component.health == Health::Stopped) => {
             ("stopped", None)
         }
+        // Its Node stays Ready for a while after the host was wiped.
+        _ if survey.is_blank(&member.name) => ("not ready", Some("nothing is installed on it".into())),
         (_, Some(Ok(()))) => ("ready", None),
         (_, readiness) => ("not ready", readiness.and_then(Result::err)),
     };

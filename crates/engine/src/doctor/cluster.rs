@@ -60,6 +60,10 @@ async fn backups(run: &Run<'_>, survey: &Survey) -> Option<Finding> {
         Some(_) => vec![async { list(&survey.any_etcd_member().await?.1, schedule).await }.await],
         None => join_all(survey.control_plane.nodes.iter().map(on_node)).await,
     };
+    // With no control plane in reach, nothing is known.
+    if lists.is_empty() {
+        return None;
+    }
     let ours = format!("/{}-", crate::backup::scheduled_stem(record));
     let newest = lists.iter().flatten().flatten().filter(|file| file.location.contains(&ours)).map(|file| file.written);
     let what = match (newest.max(), lists.into_iter().find_map(Result::err)) {
@@ -72,7 +76,8 @@ async fn backups(run: &Run<'_>, survey: &Survey) -> Option<Finding> {
         (None, Some(error)) => format!("no scheduled backup was found: {error:#}"),
         (None, None) => format!("there is no scheduled backup in {}", schedule.to),
     };
-    Some(Area::Backups.warning(what, format!("look for why in `skeg logs {} -c skeg-agent`", record.name())))
+    let logs = format!("`skeg logs {} -c skeg-agent`", record.name());
+    Some(Area::Backups.warning(what, format!("a new schedule begins within five minutes; else look for why in {logs}")))
 }
 
 /// The node lists them, since the folder or the bucket's credentials are its own.

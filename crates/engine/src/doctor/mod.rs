@@ -88,14 +88,19 @@ impl Engine {
     pub async fn doctor(&self, name: &str, archive: Option<&Path>) -> Result<Diagnosis> {
         let (run, opening) = self.look(Subject::Name(name)).await?;
         let again = Opening { record: opening.record.clone(), sights: opening.sights.clone() };
-        let (report, survey) =
-            tokio::join!(run.certificate_report(&again), Survey::take_regardless(&run, opening, API_PATIENCE));
-        let (certificates, (survey, api_error)) = (certificates::examine(&again.record, report), survey?);
-        let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
-        let (nodes, etcd, cluster) =
-            tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));
-        let mut findings: Vec<_> = nodes.into_iter().flatten().chain(etcd).chain(cluster).chain(certificates).collect();
+        let (survey, api_error) = Survey::take_regardless(&run, opening, API_PATIENCE).await?;
+        let mut findings = if survey.is_stopped() {
+            vec![Area::Host.problem("the cluster is stopped", format!("run `skeg start {name}`"))]
+        } else {
+            let nodes = join_all(survey.record.members.iter().map(|member| node::examine(&run, &survey, member)));
+            let (nodes, etcd, cluster) =
+                tokio::join!(nodes, etcd::examine(&survey), cluster::examine(&run, &survey, api_error));
+            nodes.into_iter().flatten().chain(etcd).chain(cluster).collect()
+        };
+        // Last, since servers log its handshakes as errors, and a failing one is reported with the end of its log.
+        findings.extend(certificates::examine(&again.record, run.certificate_report(&again).await));
         findings.sort();
+        findings.dedup();
         let redactor = redact::Redactor::new(&survey.record)?;
         findings.iter_mut().for_each(|finding| finding.what = redactor.text(&finding.what));
         let diagnosis = Diagnosis { cluster: name.into(), findings };

@@ -31,6 +31,9 @@ pub(super) async fn examine(run: &Run<'_>, survey: &Survey, member: &Member) -> 
         Sight::Absent => vec![Area::Host.problem("the machine is gone", "`skeg apply` makes it again")],
         Sight::Off => vec![Area::Host.problem("the machine is off", format!("run `skeg start {name}`"))],
         Sight::Unusable(why) => vec![out_of_reach(why)],
+        Sight::Up(_) if survey.is_blank(&member.name) => {
+            vec![Area::Host.problem("nothing is installed on it", "`skeg apply` makes it a node")]
+        }
         Sight::Up(seen) => {
             let asking = tokio::time::timeout(EXAMINE_DEADLINE, ask(run, survey, member, seen)).await;
             let asked = asking.unwrap_or_else(|_| Err(anyhow::anyhow!("it stopped answering")));

@@ -82,6 +82,8 @@ fn leading_holder(lab: &Lab) -> Host {
 fn stops_and_starts(lab: &Lab, cluster: &Cluster) {
     lab.skeg("stop prod").ok();
     assert!(lab.skeg("status prod").ok().contains("is stopped"));
+    let diagnosis = lab.skeg("doctor prod").exits(1).stdout;
+    assert!(diagnosis.contains("the cluster is stopped") && !diagnosis.contains("restore"), "{diagnosis}");
     on_all(lab, |host| assert_eq!(host.sh("pgrep -l 'kube|etcd|containerd|coredns'").output().stdout, ""));
     lab.skeg("start prod").ok();
     cluster.usable(4);

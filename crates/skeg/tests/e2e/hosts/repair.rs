@@ -30,6 +30,9 @@ fn lost_control_planes_are_replaced_and_a_cluster_is_never_founded_twice() {
 
 fn the_first_host_and_the_state_are_lost(lab: &Lab, cluster: &Cluster) {
     lab.host(1).wipe();
+    let status = lab.skeg("status prod").ok();
+    assert!(!status.contains("is healthy") && status.contains("nothing is installed on it"), "{status}");
+    assert!(lab.skeg("doctor prod").exits(1).stdout.contains("host1: nothing is installed on it"));
     std::fs::remove_dir_all(lab.path("state")).unwrap();
     let (blank, others) = (Snapshot::inventory(lab, &[1]), Snapshot::activity(lab, &[2, 3]));
     let on_others = |script| [2, 3].map(|number| lab.host(number).sh(script).ok());

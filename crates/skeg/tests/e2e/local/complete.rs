@@ -33,6 +33,7 @@ fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
             [&json!(true), &json!(2), &json!("skeg-full")]
         );
         assert_holds(&made.stderr, &["install kube-apiserver", "in all:"]);
+        assert!(u64::from_str_radix(status(lab, "full")["etcd"][0]["id"].as_str().unwrap(), 16).is_ok());
         let [plane, worker] = node_names(lab, "full").try_into().unwrap();
         assert_eq!(lab.kubectl("get nodes -l tier=web -o name").ok(), format!("node/{worker}"));
 
