@@ -13,7 +13,7 @@ mod relay;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
@@ -22,6 +22,7 @@ use kube::core::params::{ListParams, WatchParams};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::timeout;
 
 pub use bulk::{in_parallel, is_verdict, patiently, poll, reason};
 pub use conditions::{Condition, conditions, is_stale, unmet};
@@ -34,6 +35,9 @@ pub use readiness::has_failed;
 pub use relay::relay;
 
 const PAGE: u32 = 500;
+/// An API server gives a request up after a minute, and the client library would wait for a dead one for ever.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
+const SILENT: &str = "the API server has not answered in two minutes";
 
 #[derive(Clone)]
 pub struct Api(pub kube::Client);
@@ -61,18 +65,23 @@ pub fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Api {
+    async fn ask<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
+        Ok(timeout(ANSWER_DEADLINE, self.0.request(request)).await.ok().context(SILENT)??)
+    }
+
     /// Any request with a body. `path` may end in a query.
     pub async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
-        Ok(self.0.request(request.body(serde_json::to_vec(body)?)?).await?)
+        self.ask(request.body(serde_json::to_vec(body)?)?).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        unless(404, self.0.request(Request::get(path).body(Vec::new())?).await.map_err(Into::into))
+        unless(404, self.ask(Request::get(path).body(Vec::new())?).await)
     }
 
     pub async fn text(&self, path: &str) -> Result<String> {
-        Ok(self.0.request_text(Request::get(path).body(Vec::new())?).await?)
+        let asking = self.0.request_text(Request::get(path).body(Vec::new())?);
+        Ok(timeout(ANSWER_DEADLINE, asking).await.ok().context(SILENT)??)
     }
 
     /// Every object of a collection whose fields match, page by page.
@@ -88,7 +97,7 @@ impl Api {
     async fn pages<T: DeserializeOwned>(&self, path: &str, params: ListParams) -> Result<Vec<T>> {
         let (mut params, mut items) = (params.limit(PAGE), Vec::new());
         loop {
-            let page: Page<T> = self.0.request(kube::core::Request::new(path).list(&params)?).await?;
+            let page: Page<T> = self.ask(kube::core::Request::new(path).list(&params)?).await?;
             items.extend(page.items);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -130,7 +139,7 @@ impl Api {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        let outcome = tokio::time::timeout(deadline, watching).await;
+        let outcome = timeout(deadline, watching).await;
         outcome.map_err(|_| anyhow!("gave up after {} s: {missing}", deadline.as_secs()))
     }
 
