@@ -83,6 +83,12 @@ mod tests {
     }
 
     #[test]
+    fn the_entries_without_pins_are_those_that_the_manual_names() {
+        let unpinned = ENTRIES.iter().filter(|(_, entry)| entry["sha256"].is_null()).map(|(name, _)| name);
+        assert_eq!(Vec::from_iter(unpinned), ["cert-manager", "flux", "traefik"]);
+    }
+
+    #[test]
     fn an_entry_names_the_value_that_it_lacks() {
         let mut pool = entry("metallb", None).unwrap().objects.remove(0);
         assert_eq!(fill(&mut pool, &json!({"values": {}})).unwrap_err().to_string(), "it needs `values.addresses`");

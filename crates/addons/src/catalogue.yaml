@@ -97,6 +97,7 @@ traefik:
 
 aws-cloud-controller:
   version: 0.0.11
+  sha256: [3da2227e83bce236b8278903fb87ad0bc33c5d4da8e5dd521b974ec0c740886f]
   namespace: kube-system
   chart:
     url: https://github.com/kubernetes/cloud-provider-aws/releases/download/helm-chart-aws-cloud-controller-manager-{version}/aws-cloud-controller-manager-{version}.tgz
@@ -108,6 +109,7 @@ aws-cloud-controller:
 
 aws-ebs-csi:
   version: 2.64.0
+  sha256: [af082a48b9117b948777cb585b753b58b397a4b1c929f809e14661b84bb911bb]
   namespace: kube-system
   chart:
     url: https://github.com/kubernetes-sigs/aws-ebs-csi-driver/releases/download/helm-chart-aws-ebs-csi-driver-{version}/aws-ebs-csi-driver-{version}.tgz
@@ -125,6 +127,7 @@ aws-ebs-csi:
 
 hetzner-cloud-controller:
   version: 1.35.0
+  sha256: [22ed0126b392e1100a942dbe5fb47cd8057b43138d9974c308760ad58f2eac24]
   namespace: kube-system
   chart:
     url: https://github.com/hetznercloud/hcloud-cloud-controller-manager/releases/download/v{version}/hcloud-cloud-controller-manager-{version}.tgz
@@ -142,6 +145,7 @@ hetzner-cloud-controller:
 
 hetzner-csi:
   version: 2.22.1
+  sha256: [b9a9d4667886f9454007acd63cf405d3db3d674eeb93f05d59451439884775a4]
   namespace: kube-system
   chart:
     url: https://github.com/hetznercloud/csi-driver/releases/download/v{version}/hcloud-csi-{version}.tgz

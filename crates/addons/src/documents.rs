@@ -1,4 +1,4 @@
-//! From files and text to objects.
+//! From files and text to objects, and back.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -68,6 +68,25 @@ pub fn parse(text: &str) -> Result<Vec<Value>> {
     let documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+/// One document that kubectl and Flux read as it was given: YAML, or JSON where a block scalar would not do.
+pub fn to_yaml(document: &Value) -> Result<String> {
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    let text = serde_saphyr::to_string_with_options(document, options)?;
+    if !has_leading_tab(document) && parse(&text).is_ok_and(|read| read == std::slice::from_ref(document)) {
+        return Ok(text);
+    }
+    Ok(format!("{document:#}\n"))
+}
+
+/// Go's parser takes a tab at the start of a block scalar for faulty indentation.
+fn has_leading_tab(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_leading_tab),
+        Value::Object(entries) => entries.values().any(has_leading_tab),
+        _ => value.as_str().is_some_and(|text| text.trim_start_matches('\n').starts_with('\t')),
+    }
 }
 
 /// The Kubernetes objects of YAML or JSON text, with lists taken apart.
@@ -166,6 +185,17 @@ mod tests {
         let found = parse(text).unwrap();
         assert_eq!((found.len(), &found[0]["mode"], &found[0]["ready"]), (1, &json!(420), &json!(true)));
         assert_eq!(found[0]["name"], "b");
+    }
+
+    #[test]
+    fn text_is_written_so_that_it_stays_the_same_text() {
+        for text in
+            ["0644", "1.30", "1e3", "yes", "n", "on", "~", "", "1_000", "0x1f", " a\nb \n\n", "a\r\n\tb", "a: #"]
+        {
+            let document = json!({"text": text});
+            assert_eq!(parse(&to_yaml(&document).unwrap()).unwrap(), [document]);
+        }
+        assert!(to_yaml(&json!({"list": ["\ta\nb"]})).unwrap().contains(r#""\ta\nb""#));
     }
 
     #[test]

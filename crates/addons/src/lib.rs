@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use skeg_artifacts::{Artifacts, CachedFile, Origin};
 use skeg_spec::{Addon, Phase, Spec, Version};
 
-pub use documents::{normalize, objects, parse};
+pub use documents::{normalize, objects, parse, to_yaml};
 pub use edit::images;
 pub use random::{keep_random_values, renew_checksums};
 
