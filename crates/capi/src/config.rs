@@ -141,6 +141,13 @@ impl Config {
         }
     }
 
+    /// Whether a provider or cert-manager comes from the site of `url`, or `GH_HOST` names it.
+    pub(crate) fn names_site(&self, url: &reqwest::Url) -> bool {
+        let mut known = self.providers.iter().map(|provider| &provider.url).chain(&self.cert_manager.url);
+        known.any(|known| known.parse().is_ok_and(|known: reqwest::Url| known.origin() == url.origin()))
+            || self.variable("GH_HOST").is_some_and(|host| host == url.authority())
+    }
+
     /// The image that a provider, or cert-manager, runs in place of `image`.
     pub(crate) fn image(&self, component: &str, image: &str) -> String {
         let (image, digest) = image.split_at(image.find('@').unwrap_or(image.len()));

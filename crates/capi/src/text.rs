@@ -5,18 +5,14 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 pub(crate) const MOST_BYTES: usize = 64 << 20;
 
 /// UTF-8, or whatever a byte order mark says, with Unix line ends.
 pub(crate) fn decode(source: impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    decoder.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MOST_BYTES, "it is larger than {} MiB", MOST_BYTES >> 20);
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).context("it is not UTF-8 text")?;
+    let text = skeg_spec::read_text_within(source, MOST_BYTES as u64)?;
+    ensure!(!text.contains('\0'), "it is not UTF-8 text");
     Ok(text.replace("\r\n", "\n"))
 }
 
@@ -39,31 +35,12 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
 
 /// One YAML document for each object.
 pub fn to_yaml(objects: &[Value]) -> Result<String> {
-    let document = |object: &Value| {
-        let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-        let text = serde_saphyr::to_string_with_options(object, options)?;
-        // Block scalars cannot hold every text, and a changed script or key must never reach a cluster.
-        if skeg_addons::parse(&text).is_ok_and(|read| read == std::slice::from_ref(object)) {
-            return Ok(text);
-        }
-        Ok(serde_json::to_string_pretty(object)? + "\n")
-    };
-    Ok(objects.iter().map(document).collect::<Result<Vec<_>>>()?.join("---\n"))
+    Ok(objects.iter().map(skeg_addons::to_yaml).collect::<Result<Vec<_>>>()?.join("---\n"))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-
-    #[test]
-    fn text_that_looks_like_another_type_stays_text() {
-        let texts =
-            ["0644", "1.30", "1e3", "yes", "n", "on", "~", "", "1_000", "0x1f", " a\nb \n\n", "a\r\n\tb", "a: #"];
-        let objects = texts.map(|text| json!({"text": text}));
-        assert_eq!(skeg_addons::parse(&to_yaml(&objects).unwrap()).unwrap(), objects);
-    }
 
     #[test]
     fn a_file_saved_on_windows_reads_as_a_clean_one() {

@@ -52,6 +52,14 @@ pub(super) struct Journal<'a> {
 }
 
 impl Content {
+    fn of(map: &Value) -> Result<Self> {
+        let format = text(&map["data"]["format"]);
+        ensure!(format == FORMAT, "it has format {format}; finish the move with the newer skeg that began it");
+        let (packed, mut plain) = (BASE64_STANDARD.decode(text(&map["binaryData"][KEY]))?, Vec::new());
+        GzDecoder::new(&packed[..]).take(MOST_BYTES as u64).read_to_end(&mut plain)?;
+        Ok(serde_json::from_slice(&plain)?)
+    }
+
     pub fn ids(&self, is_wanted: impl Fn(&Item) -> bool) -> Vec<Id> {
         self.items
             .iter()
@@ -68,10 +76,7 @@ impl<'a> Journal<'a> {
         let mut journal = Self { api, id, version: None, content: Content::default() };
         let reading = async {
             let Some(map) = api.get::<Value>(&journal.path()).await? else { return Ok(None) };
-            ensure!(map["data"]["format"] == FORMAT, "it needs a newer skeg");
-            let (packed, mut plain) = (BASE64_STANDARD.decode(text(&map["binaryData"][KEY]))?, Vec::new());
-            GzDecoder::new(&packed[..]).take(MOST_BYTES as u64).read_to_end(&mut plain)?;
-            Ok(Some((Some(text(&map["metadata"]["resourceVersion"]).into()), serde_json::from_slice(&plain)?)))
+            anyhow::Ok(Some((Some(text(&map["metadata"]["resourceVersion"]).into()), Content::of(&map)?)))
         };
         let found = reading.await.with_context(|| format!("cannot read {} in the target", journal.id))?;
         (journal.version, journal.content) = found.unwrap_or_default();
@@ -109,5 +114,16 @@ impl<'a> Journal<'a> {
 
     pub async fn remove(&self) -> Result<()> {
         self.api.delete(&self.path()).await.with_context(|| format!("cannot delete {} from the target", self.id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_of_a_later_format_is_refused_before_it_is_read() {
+        let refusal = Content::of(&json!({"data": {"format": "2"}})).err().unwrap().to_string();
+        assert!(refusal.contains("format 2") && refusal.contains("newer skeg"), "{refusal}");
     }
 }

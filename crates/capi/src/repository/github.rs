@@ -34,13 +34,13 @@ struct Asset {
 
 impl GitHub {
     pub fn new(url: &Url, owner: &str, project: &str, config: &Config, log: &Log) -> Result<Self> {
-        // Each token is for its own site only.
+        // Each token is for its own site only, and any site can have addresses that look like GitHub's.
         let (variable, api) = match url.host_str() {
-            Some("github.com") => ("GITHUB_TOKEN", "https://api.github.com".parse()?),
-            _ => ("GH_ENTERPRISE_TOKEN", url.join("/api/v3")?),
+            Some("github.com") => (Some("GITHUB_TOKEN"), "https://api.github.com".parse()?),
+            _ => (config.names_site(url).then_some("GH_ENTERPRISE_TOKEN"), url.join("/api/v3")?),
         };
         Ok(Self {
-            http: Http::new(Some((variable, config.variable(variable))), log)?,
+            http: Http::new(variable.map(|variable| (variable, config.variable(variable))), log)?,
             site: below(&url.join("/")?, &[owner, project]),
             api: below(&api, &["repos", owner, project]),
         })
@@ -84,5 +84,24 @@ impl GitHub {
         let mut url = below(&below(&self.api, &["contents"]), path);
         url.set_query(Some(&format!("ref={branch}")));
         Ok(self.http.get(&url, "application/vnd.github.raw").await?.map(|page| page.text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ProviderType, Repository};
+
+    #[test]
+    fn the_enterprise_token_goes_only_to_a_site_that_the_configuration_names() {
+        let (mut config, url) = (Config::default(), "https://hub.test/o/p/releases/latest/c.yaml".into());
+        config.add(Repository { name: "own".into(), kind: ProviderType::Addon, url });
+        config.set("GH_ENTERPRISE_TOKEN", "word");
+        config.set("GH_HOST", "docs.test");
+        let gets_it = |host| {
+            let url = format!("https://{host}/o/p/blob/main/t.yaml").parse().unwrap();
+            GitHub::new(&url, "o", "p", &config, &Log::default()).unwrap().http.token().is_some()
+        };
+        assert_eq!(["hub.test", "docs.test", "other.test", "github.com"].map(gets_it), [true, true, false, false]);
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::{ACCEPT, HeaderMap};
+use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Response, StatusCode, Url};
 
 use crate::text::{MOST_BYTES, decode};
@@ -26,11 +27,19 @@ pub(super) struct Page {
 }
 
 /// What comes from these addresses is run with full rights in a cluster, so only this machine may serve it unencrypted.
-pub(super) fn url(text: &str) -> Result<Url> {
-    let Ok(url) = Url::parse(text) else { refuse!("a repository's address is not a URL") };
+fn is_safe(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
-    if url.scheme() != "https" && !(url.scheme() == "http" && is_local) {
+    url.scheme() == "https" || (url.scheme() == "http" && is_local)
+}
+
+fn follow_if_safe(attempt: Attempt) -> Action {
+    if is_safe(attempt.url()) { Policy::default().redirect(attempt) } else { attempt.error("it leads to plain http") }
+}
+
+pub(super) fn url(text: &str) -> Result<Url> {
+    let Ok(url) = Url::parse(text) else { refuse!("a repository's address is not a URL") };
+    if !is_safe(&url) {
         refuse!("{} must use https", shown(&url));
     }
     Ok(url)
@@ -46,6 +55,7 @@ impl Http {
         skeg_pki::install_tls_provider();
         let client = reqwest::Client::builder()
             .user_agent(concat!("skeg/", env!("CARGO_PKG_VERSION")))
+            .redirect(Policy::custom(follow_if_safe))
             .connect_timeout(Duration::from_secs(8))
             .read_timeout(Duration::from_secs(30))
             .timeout(Duration::from_secs(600));
