@@ -1,12 +1,11 @@
 //! The files that flags name.
 
 use std::fs::{File, OpenOptions, Permissions};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 use crate::values::text;
@@ -17,11 +16,7 @@ const MOST_BYTES: u64 = 1 << 20;
 /// The text of the file that `flag` names.
 pub fn read(flag: &str, path: &str) -> Result<String> {
     let reading = || {
-        let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
-        let mut bytes = Vec::new();
-        decoder.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than {} MiB", MOST_BYTES >> 20);
-        let text = String::from_utf8(bytes).ok().context("it is not text")?;
+        let text = skeg_spec::read_text_within(File::open(path)?, MOST_BYTES)?;
         ensure!(!text.trim().is_empty(), "it is empty");
         Ok(text.replace("\r\n", "\n"))
     };

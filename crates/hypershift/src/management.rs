@@ -11,7 +11,7 @@ use skeg_kube::{Api, Id, Kinds, reason};
 use skeg_spec::Span;
 
 use crate::bad_input;
-use crate::values::{self, items, text};
+use crate::values::{self, text};
 
 /// Its value is the cluster's infrastructure ID. The operator adopts the Secrets that have it.
 pub const INFRA_LABEL: &str = "hypershift.openshift.io/auto-created-for-infra";
@@ -102,9 +102,7 @@ impl Management {
     /// Of the first Node: its external name, else its external address, else its internal one.
     pub async fn node_address(&self) -> Result<String> {
         let nodes: Value = self.api.get("/api/v1/nodes?limit=1").await?.unwrap_or_default();
-        let addresses = &nodes["items"][0]["status"]["addresses"];
-        let mut kinds = ["ExternalDNS", "ExternalIP", "InternalIP"].into_iter();
-        let best = kinds.find_map(|kind| items(addresses).find(|address| address["type"] == kind));
-        Ok(text(&best.context("the management cluster has no Node with an address")?["address"]).into())
+        let best = skeg_kube::node_addresses(&[nodes["items"][0].clone()]).into_iter().next();
+        best.context("the management cluster has no Node with an address")
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
-use skeg_spec::Span;
+pub use skeg_kube::items;
+use skeg_spec::{Span, is_dns_label, is_dns_subdomain};
 
 pub type Pair = (String, String);
 
@@ -28,10 +29,6 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 /// `given`, unless it is empty.
 pub fn or<'a>(given: &'a str, default: &'a str) -> &'a str {
     if given.is_empty() { default } else { given }
@@ -47,20 +44,14 @@ pub fn pair(text: &str) -> Result<Pair> {
     Ok((key.into(), value.into()))
 }
 
-fn is_lower_case_word(word: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&word.len()) && word.trim_matches('-') == word && word.bytes().all(is_plain)
-}
-
 pub fn dns_label(text: &str) -> Result<String> {
-    ensure!(is_lower_case_word(text), "an RFC 1123 label has up to 63 lower-case letters, digits and inner dashes");
+    ensure!(is_dns_label(text), "an RFC 1123 label has up to 63 lower-case letters, digits and inner dashes");
     Ok(text.into())
 }
 
 /// A DNS name, or nothing.
 pub fn dns_name(text: &str) -> Result<String> {
-    let is_sound = text.is_empty() || (text.len() <= 253 && text.split('.').all(is_lower_case_word));
-    ensure!(is_sound, "it is not a DNS name in lower case");
+    ensure!(text.is_empty() || is_dns_subdomain(text), "it is not a DNS name in lower case");
     Ok(text.into())
 }
 
