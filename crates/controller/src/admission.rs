@@ -1,17 +1,13 @@
 //! What a resource may not ask for. Its author may use one namespace, and the controller may use them all.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use skeg_engine::BadInput;
-use skeg_spec::Cluster;
+use skeg_spec::{Cluster, Maker, Provider};
 use skeg_state::SYSTEM_NAMESPACE;
 
 use crate::refuse;
 use crate::resource::Key;
-
-const CLUSTER_FIELDS: [&str; 5] =
-    ["server", "certificate-authority-data", "tls-server-name", "insecure-skip-tls-verify", "extensions"];
-const USER_FIELDS: [&str; 3] = ["client-certificate-data", "client-key-data", "token"];
 
 /// The file that a stored document was last given.
 pub fn last_applied(document: &Value) -> Option<Cluster> {
@@ -27,22 +23,14 @@ pub fn admit(key: &Key, mut spec: Value, before: Option<&Cluster>) -> Result<Clu
     }
     let roll_hooks = ["beforeRoll", "afterRoll"].map(|moment| &spec["hooks"][moment]);
     if !roll_hooks.into_iter().all(is_empty) {
-        refuse!("`hooks.beforeRoll` and `hooks.afterRoll` would run in the controller's pod");
+        refuse!("`hooks.beforeRoll` and `hooks.afterRoll` would run in the controller's pod; use the hooks of nodes");
     }
     let file = json!({"metadata": {"name": name, "namespace": namespace}, "spec": spec}).to_string();
     let mut cluster = skeg_spec::parse(&file, name, "/".as_ref()).map_err(describe)?.remove(0);
     let spec = &cluster.spec;
-    if spec.provider.ssh.is_none() && spec.provider.cloud().is_none() {
-        refuse!(
-            "the `{}` provider would work in the controller's pod, and with its credentials; use `ssh`, `eks`, `aks` or `gke`",
-            spec.provider.name()
-        );
-    }
-    if spec.provider.cloud().is_some_and(|cloud| cloud.crossplane().kubeconfig.is_none()) {
-        refuse!("the controller lends no credentials for Crossplane's objects; give `crossplane.kubeconfigSecretRef`");
-    }
+    admit_provider(&spec.provider)?;
     if spec.artifacts.mirror.is_some() {
-        refuse!("`artifacts.mirror` could supply programs that run in the controller's pod");
+        refuse!("`artifacts.mirror` could supply programs that run in the controller's pod; see `skeg fleet init -f`");
     }
     if let Some(hosted) = spec.control_plane.hosted.as_ref().filter(|hosted| hosted.kubeconfig.is_none()) {
         let came_with_it =
@@ -55,6 +43,31 @@ pub fn admit(key: &Key, mut spec: Value, before: Option<&Cluster>) -> Result<Clu
         keep_omitted_counts(&mut cluster, before);
     }
     Ok(cluster)
+}
+
+fn admit_provider(provider: &Provider) -> Result<()> {
+    let name = provider.name();
+    let (field, credentials) = match (provider.maker(), provider.cloud()) {
+        (Some(Maker::Hetzner(hetzner)), _) => ("tokenFile", &hetzner.token_file),
+        (Some(Maker::Aws(aws)), _) => ("credentialsFile", &aws.credentials_file),
+        (_, Some(cloud)) => ("crossplane.kubeconfig", &cloud.crossplane().kubeconfig),
+        _ if provider.ssh.is_some() => return Ok(()),
+        _ => refuse!(
+            "the `{name}` provider would work in the controller's pod, or run programs there; use `ssh`, `hetzner`, \
+             `aws`, `eks`, `aks` or `gke`, or keep the cluster with `skeg apply`"
+        ),
+    };
+    if credentials.is_none() {
+        refuse!(
+            "the controller lends no credentials; give `provider.{name}.{field}`, on a resource as `{field}SecretRef`"
+        );
+    }
+    if provider.maker().is_some_and(|maker| maker.access().jump.as_ref().is_some_and(|jump| jump != "none")) {
+        refuse!(
+            "the controller has no key for `provider.{name}.ssh.jump`; run it where it reaches the machines directly"
+        );
+    }
+    Ok(())
 }
 
 /// Its Secrets hold every cluster's keys.
@@ -81,34 +94,28 @@ fn describe(invalid: skeg_spec::Invalid) -> BadInput {
     BadInput(invalid.problems.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 
-/// One context of a kubeconfig alone. It is refused if it names a file or a command.
-pub fn plain_kubeconfig(content: &[u8], context: Option<&str>) -> Result<Vec<u8>> {
-    // The parser's own message quotes the text, which holds a key.
-    let text = skeg_spec::read_text(content)?;
-    let file: Value = serde_saphyr::from_str(&text).ok().context("it is not a kubeconfig")?;
-    let name = json!(context.or(file["current-context"].as_str()).context("it has no current context")?);
-    let find = |kind: &str, name: &Value| {
-        let entry = file[format!("{kind}s")].as_array().into_iter().flatten().find(|entry| entry["name"] == *name);
-        entry.and_then(|entry| entry[kind].as_object()).with_context(|| format!("it has no {kind} {name}"))
-    };
-    let chosen = Value::from(find("context", &name)?.clone());
-    let (cluster, user) = (find("cluster", &chosen["cluster"])?, find("user", &chosen["user"])?);
-    let others = cluster.keys().filter(|field| !CLUSTER_FIELDS.contains(&field.as_str()));
-    if let Some(field) = others.chain(user.keys().filter(|field| !USER_FIELDS.contains(&field.as_str()))).next() {
-        anyhow::bail!("it has `{field}`, and the controller takes only embedded certificates or a token");
-    }
-    let plain = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": name,
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-    });
-    Ok(plain.to_string().into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cloud_is_taken_only_with_credentials_of_the_resources_own() {
+        let key = Key { namespace: "team".into(), name: "shop".into() };
+        let verdict = |provider| admit(&key, json!({"provider": provider}), None).map_err(|error| error.to_string());
+        verdict(json!({"hetzner": {"tokenFile": "a"}})).unwrap();
+        verdict(json!({"aws": {"region": "eu-west-1", "credentialsFile": "a"}})).unwrap();
+        for (provider, cause) in [
+            (json!({"hetzner": {"context": "own"}}), "`tokenFileSecretRef`"),
+            (json!({"hetzner": {"context": "own", "tokenFile": "a"}}), "keep either"),
+            (json!({"aws": {"region": "eu-west-1"}}), "`credentialsFileSecretRef`"),
+            (json!({"aws": {"region": "eu-west-1", "profile": "own", "credentialsFile": "a"}}), "keep either"),
+            (json!({"hetzner": {"tokenFile": "a", "ssh": {"jump": "gate"}}}), "no key for"),
+            (json!({"libvirt": {}}), "`libvirt` provider would work in"),
+        ] {
+            let refusal = verdict(provider).unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
 
     #[test]
     fn a_count_that_the_resource_omits_stays_as_it_was() {

@@ -5,22 +5,23 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
-use skeg_engine::BadInput;
 use skeg_kube::Api;
 use skeg_protocol::files::{PRIVATE, replace};
 use skeg_spec::Cluster;
 use skeg_state::SYSTEM_NAMESPACE;
 
-use crate::admission::{admit, plain_kubeconfig, refuse_system_namespace};
+use crate::admission::{admit, refuse_system_namespace};
 use crate::references::{Usage, to_paths};
 use crate::refuse;
 use crate::resource::{Key, Resource};
 
-/// No reference gives this name, since theirs have a `_`.
+/// No reference gives these two names, since theirs have a `_`.
 const KNOWN_HOSTS: &str = "known-hosts";
+const FORMAT_KEY: &str = "format";
+const FORMAT: &[u8] = b"1";
 
 pub type Entries = BTreeMap<String, Vec<u8>>;
 
@@ -98,19 +99,16 @@ impl Files {
         }
         let (kept, mut given, mut spec) =
             (entries(api, &copy_path(&key)).await?, Entries::new(), resource.spec.clone());
+        let is_readable = kept.get(FORMAT_KEY).is_none_or(|format| format == FORMAT);
+        ensure!(is_readable, "the Secret `{}` has a format that needs a newer skeg", copy_name(&key));
         to_paths(&mut spec, &mut |reference, usage| {
             let (name, entry) = parts(reference, usage)?;
-            // Two uses of one kubeconfig cannot differ, since a cluster is either hosted or managed.
-            let file = format!("{name}_{entry}{}", if usage.is_kubeconfig { "_plain" } else { "" });
+            let file = usage.content.file_name(name, entry);
             let copy = kept.get(&file).filter(|_| resource.is_deleted());
-            let Some(mut content) = secrets[name].get(entry).or(copy).cloned() else {
+            let Some(content) = secrets[name].get(entry).or(copy).cloned() else {
                 refuse!("`{}`: namespace `{}` has no Secret `{name}` with a key `{entry}`", usage.place, key.namespace);
             };
-            if usage.is_kubeconfig {
-                let plain = plain_kubeconfig(&content, usage.context);
-                content = plain.map_err(|error| BadInput(format!("`{}`: {error:#}", usage.place)))?;
-            }
-            given.insert(file.clone(), content);
+            given.insert(file.clone(), usage.harmless(content)?);
             Ok(json!(folder.join(file)))
         })?;
         let mut cluster = admit(&key, spec, before)?;
@@ -132,6 +130,9 @@ impl Files {
         let recorded = known.strip_prefix(self.given_hosts.as_bytes()).filter(|lines| !lines.is_empty());
         let mut wanted = self.given.clone();
         wanted.extend(recorded.map(|lines| (KNOWN_HOSTS.into(), lines.into())));
+        if !wanted.is_empty() {
+            wanted.insert(FORMAT_KEY.into(), FORMAT.into());
+        }
         if wanted != self.kept {
             self.api.apply(&secret(SYSTEM_NAMESPACE, &copy_name(&self.key), &wanted)).await?;
             self.kept = wanted;

@@ -1,6 +1,7 @@
 //! The controller of a management cluster's Cluster resources, its installation, and moves between states.
 
 mod admission;
+mod contents;
 mod files;
 mod install;
 mod metrics;

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 use skeg_engine::{BadInput, Engine, Moving, Options, Subject};
+use skeg_kube::items;
 use skeg_spec::Cluster;
 use skeg_state::{Folders, Store};
 use tokio::sync::SemaphorePermit;
@@ -62,6 +63,14 @@ async fn keeping<T>(files: &mut Files, work: impl Future<Output = Result<T>>) ->
     let outcome = tokio::select! { outcome = work => outcome, never = keep => never };
     let kept = files.keep().await;
     outcome.and_then(|value| kept.map(|()| value))
+}
+
+/// A machine that is yet to replace a vanished one is no member, but its name is `CLUSTER-POOL-NUMBER`.
+fn pool_of<'a>(node: &'a str, cluster: &str, document: &'a Value) -> Option<&'a str> {
+    match items(&document["members"]).find(|member| member["name"] == node) {
+        Some(member) => member["pool"].as_str(),
+        None => Some(node.strip_prefix(cluster)?.strip_prefix('-')?.rsplit_once('-')?.0),
+    }
 }
 
 impl Round<'_> {
@@ -150,11 +159,9 @@ impl Round<'_> {
                 publish_kubeconfig(api, &self.resource, engine, false).await?;
                 return self.report(Reason::Ready, "").await.map(|()| next);
             }
-            let is_touched = |node: &str| proposal.plan.steps.iter().any(|step| step.node.as_deref() == Some(node));
-            let members = document["members"].as_array().into_iter().flatten();
-            let mut members = members.filter_map(|member| member["name"].as_str().zip(member["pool"].as_str()));
-            if let Some((node, pool)) = members.find(|(node, pool)| is_touched(node) && !self.resource.may_repair(pool))
-            {
+            let touched = proposal.plan.steps.iter().filter_map(|step| step.node.as_deref());
+            let mut pools = touched.filter_map(|node| Some((node, pool_of(node, &self.key.name, &document)?)));
+            if let Some((node, pool)) = pools.find(|(_, pool)| !self.resource.may_repair(pool)) {
                 let message = format!("`{node}` is not as it should be, and the pool `{pool}` is not to be repaired");
                 return self.report(Reason::NeedsRepair, &message).await.map(|()| next);
             }

@@ -5,14 +5,24 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
+use skeg_spec::bad_input;
 
+use crate::contents::Content;
 use crate::refuse;
 
 const SUFFIX: &str = "SecretRef";
 /// In a route, stands for every item of a list.
 const EACH: &str = "*";
-/// Folders and programs, and settings that name commands or other files.
-const WITHOUT_TWIN: [&str; 6] = ["bundle", "configFile", "hostPath", "kustomize", "nodeBinaries", "template"];
+/// Folders and programs, which no Secret can hold, each with what to do instead.
+const WITHOUT_TWIN: [(&str, &str); 4] = [
+    (
+        "bundle",
+        "have the controller's image carry the programs, with `skeg fleet init --version`, and name a registry for images",
+    ),
+    ("hostPath", "only a local cluster has mounts, so keep it with `skeg apply`"),
+    ("kustomize", "give what `kustomize build` prints as `manifests`"),
+    ("nodeBinaries", "nodes get the controller's own binary, so use a management cluster of their architecture"),
+];
 
 /// A field that holds a path, or a list or mapping of them.
 struct PathField {
@@ -53,8 +63,10 @@ fn path_fields(schema: &Value, route: &[String]) -> Vec<PathField> {
 }
 
 impl PathField {
-    fn twin(&self) -> Option<String> {
-        (!WITHOUT_TWIN.contains(&&*self.name)).then(|| format!("{}{SUFFIX}", self.name))
+    /// Its twin's name, or else what to do without one.
+    fn twin(&self) -> Result<String, &'static str> {
+        let lacking = WITHOUT_TWIN.iter().find(|(name, _)| *name == self.name);
+        lacking.map_or_else(|| Ok(format!("{}{SUFFIX}", self.name)), |(_, advice)| Err(*advice))
     }
 
     /// The mappings of `spec` that may have it, each with the field's full name there.
@@ -79,8 +91,12 @@ impl PathField {
     /// Moves the field's value from one of its names to the other, and has `convert` replace each file in it.
     fn rename(&self, parent: &mut Map<String, Value>, names: [&str; 2], place: &str, convert: Convert) -> Result<()> {
         let Some(mut value) = parent.remove(names[0]) else { return Ok(()) };
-        let context = parent.get("context").and_then(Value::as_str);
-        let usage = Usage { place, is_kubeconfig: self.name == "kubeconfig", context };
+        let content = match (self.route.last().map(String::as_str), &*self.name) {
+            (_, "kubeconfig") => Content::Kubeconfig { context: parent.get("context").and_then(Value::as_str) },
+            (Some("ssh"), "configFile") => Content::SshConfig,
+            _ => Content::Data,
+        };
+        let usage = Usage { place, content };
         let files: Vec<&mut Value> = match (self.kind, &mut value) {
             (Kind::List, Value::Array(items)) => items.iter_mut().collect(),
             (Kind::Map, Value::Object(entries)) => entries.values_mut().collect(),
@@ -98,9 +114,13 @@ impl PathField {
 pub struct Usage<'a> {
     /// The full name of its field.
     pub place: &'a str,
-    pub is_kubeconfig: bool,
-    /// The context that goes with a kubeconfig.
-    pub context: Option<&'a str>,
+    pub content: Content<'a>,
+}
+
+impl Usage<'_> {
+    pub fn harmless(&self, given: Vec<u8>) -> Result<Vec<u8>> {
+        self.content.harmless(given).map_err(|error| bad_input(error.context(format!("`{}`", self.place))))
+    }
 }
 
 type Convert<'a> = &'a mut dyn FnMut(&Value, &Usage) -> Result<Value>;
@@ -110,12 +130,12 @@ pub fn to_paths(spec: &mut Value, convert: Convert) -> Result<()> {
     for field in FIELDS.iter() {
         for (place, parent) in field.parents(spec) {
             match field.twin() {
-                Some(twin) if parent.contains_key(&field.name) => {
+                Ok(twin) if parent.contains_key(&field.name) => {
                     refuse!("`{place}` would be a file of the controller's; name a Secret in `{twin}` instead")
                 }
-                Some(twin) => field.rename(parent, [&twin, &field.name], &format!("{place}{SUFFIX}"), convert)?,
-                None if parent.contains_key(&field.name) => refuse!("a resource takes no `{place}`"),
-                None => {}
+                Ok(twin) => field.rename(parent, [&twin, &field.name], &format!("{place}{SUFFIX}"), convert)?,
+                Err(advice) if parent.contains_key(&field.name) => refuse!("a resource takes no `{place}`; {advice}"),
+                Err(_) => {}
             }
         }
     }
@@ -125,7 +145,7 @@ pub fn to_paths(spec: &mut Value, convert: Convert) -> Result<()> {
 /// Turns a file's `spec` into a resource's. `convert` gets each path, and answers a reference.
 pub fn to_references(spec: &mut Value, convert: Convert) -> Result<()> {
     for field in FIELDS.iter() {
-        let Some(twin) = field.twin() else { continue };
+        let Ok(twin) = field.twin() else { continue };
         for (place, parent) in field.parents(spec) {
             field.rename(parent, [&field.name, &twin], &place, convert)?;
         }
@@ -144,7 +164,7 @@ pub fn crd() -> Value {
         let route: String = field.route.iter().map(step).collect();
         let parent = version.pointer_mut(&format!("/schema/openAPIV3Schema/properties/spec{route}"));
         // A host's entry is untyped.
-        let (Some(parent), Some(twin)) = (parent.filter(|it| it["properties"].is_object()), field.twin()) else {
+        let (Some(parent), Ok(twin)) = (parent.filter(|it| it["properties"].is_object()), field.twin()) else {
             continue;
         };
         parent["properties"][twin] = match field.kind {

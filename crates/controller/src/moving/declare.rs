@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skeg_engine::BadInput;
 use skeg_spec::{API_VERSION, Cluster, KIND};
 
-use crate::admission::{admit, plain_kubeconfig, refuse_system_namespace};
+use crate::admission::{admit, refuse_system_namespace};
 use crate::files::{Entries, secret};
 use crate::references::{to_paths, to_references};
 use crate::refuse;
@@ -37,15 +38,15 @@ pub fn declare(key: &Key, cluster: &Cluster) -> Result<Declaration> {
     let (mut spec, mut entries, mut room) = (json!(cluster.spec), Entries::new(), MOST_BYTES);
     to_references(&mut spec, &mut |path, usage| {
         let (path, mut content) = (path.as_str().unwrap_or_default(), Vec::new());
+        if Path::new(path).is_dir() {
+            refuse!("`{}`: a Secret cannot hold the folder {path}; name its files, or a chart's archive", usage.place);
+        }
         let read = File::open(path).and_then(|file| file.take(room as u64 + 1).read_to_end(&mut content));
         read.with_context(|| BadInput(format!("`{}`: cannot read {path}", usage.place)))?;
         if content.len() > room {
             refuse!("`{}`: the cluster's files do not fit into a Secret with {path}; apply without it", usage.place);
         }
-        if usage.is_kubeconfig {
-            let plain = plain_kubeconfig(&content, usage.context);
-            content = plain.map_err(|error| BadInput(format!("`{}`: {error:#}", usage.place)))?;
-        }
+        let content = usage.harmless(content)?;
         let known = entries.iter().find(|(_, other)| **other == content).map(|(entry, _)| entry.clone());
         let entry = known.unwrap_or_else(|| {
             room = room.saturating_sub(content.len());

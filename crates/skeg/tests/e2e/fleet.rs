@@ -1,5 +1,6 @@
 //! The controller on a management cluster, and moves to and from it.
 
+mod clouds;
 mod figures;
 mod long;
 mod moves;
@@ -37,11 +38,11 @@ impl<'a> Fleet<'a> {
     }
 
     /// The controller as a process of the workstation, which spares a test the images.
-    fn start_controller(&self, flags: &str) -> Running {
+    fn start_controller(&self, adjust: impl FnOnce(Command) -> Command) -> Running {
         self.kubectl("create namespace skeg-system").ok();
         self.kubectl("create -f -").stdin(self.lab.skeg("schema --crd").ok()).ok();
         eventually("the kind to be served", || self.kubectl("get clusters.skeg.dev").succeeds());
-        let command = self.skeg("controller --kubeconfig").words(flags).env("KUBECONFIG", "/dev/null");
+        let command = adjust(self.skeg("controller --kubeconfig")).env("KUBECONFIG", "/dev/null");
         let mut controller = command.env("SKEG_HOME", self.lab.path(&format!("{}-home", self.name))).spawn();
         assert!(controller.until(|line| line == "leading"));
         controller

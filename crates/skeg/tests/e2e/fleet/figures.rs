@@ -25,7 +25,7 @@ fn memory_writes_and_delays_with_a_thousand_managed_clusters() {
         let cloud = Cloud::new(lab, &[kind], None);
         fleet.kubectl("create secret generic crossplane --from-file=management.conf").ok();
         // Each managed cluster is then looked at once a minute, which is ten times as often as by default.
-        let controller = fleet.start_controller("--interval 6s --metrics-address 127.0.0.1");
+        let controller = fleet.start_controller(|command| command.words("--interval 6s --metrics-address 127.0.0.1"));
         let names: Vec<_> = (0..count).map(|number| format!("cluster-{number}")).collect();
         fleet.declare(&Vec::from_iter(names.iter().map(|name| (name.as_str(), spec(1)))));
         let metrics = || lab.sh("busybox wget -qO- 127.0.0.1:8080/metrics").quiet().ok();

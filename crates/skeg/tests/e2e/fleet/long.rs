@@ -11,8 +11,10 @@ fn resources_on_hosts_and_hosted_are_upgraded_though_the_leader_is_killed_and_a_
     lab::run(Hosts::count(3), |lab| {
         let fleet = Fleet::on(lab, &lab.ssh_cluster("management", &[1], &[]));
         fleet.skeg("fleet init --version 1.33.4,1.34.3 --interval 5s --kubeconfig").ok();
-        fleet.kubectl("create secret generic login --from-file=key").ok();
-        let provider = json!({"ssh": {"user": "ops", "identityFileSecretRef": {"name": "login", "key": "key"}}});
+        lab.write("routes", "Host 10.77.0.*\n  User ops\n");
+        fleet.kubectl("create secret generic login --from-file=key --from-file=routes").ok();
+        let [key, routes] = ["key", "routes"].map(|key| json!({"name": "login", "key": key}));
+        let provider = json!({"ssh": {"identityFileSecretRef": key, "configFileSecretRef": routes}});
         let declare = |version: &str| {
             let (own, pool) =
                 (json!({"hosts": [lab.host(2).address]}), json!({"name": "general", "hosts": [lab.host(3).address]}));

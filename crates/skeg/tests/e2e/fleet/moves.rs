@@ -37,7 +37,7 @@ fn a_move_killed_at_any_step_is_finished_by_the_next_with_no_restart_and_never_t
 
         fails(east.skeg("move team/nothing --to"), 2, "has no cluster named `nothing`");
         fails(east.skeg("move team/prod --to"), 2, "no controller serves");
-        let _controllers = [&east, &west].map(|fleet| fleet.start_controller(""));
+        let _controllers = [&east, &west].map(|fleet| fleet.start_controller(|command| command));
         fails(east.skeg("move team/prod --to"), 2, "do not fit into a Secret");
         prod.set("artifacts.images", Value::Null).apply().quiet().ok();
         lab.host(1).sh("systemctl stop kube-proxy").ok();
