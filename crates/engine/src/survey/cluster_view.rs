@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use skeg_kube::Api;
+use skeg_kube::{Api, items};
 use skeg_plan::EtcdMember;
 use skeg_render::Member;
 
@@ -46,27 +46,45 @@ impl ClusterView {
 
 /// The claims whose data lives on one node's disk, by node.
 pub(super) async fn local_volumes(api: &Api, needed: bool) -> Result<BTreeMap<String, Vec<String>>> {
+    Ok(pinned_claims(&if needed { api.list("/api/v1/persistentvolumes", None).await? } else { Vec::new() }))
+}
+
+/// By each value of their volumes' affinity. A driver for local disks names the node there, under a key of its own.
+fn pinned_claims(volumes: &[Value]) -> BTreeMap<String, Vec<String>> {
     let mut claims = BTreeMap::<_, Vec<_>>::new();
-    let volumes: Vec<Value> = if needed { api.list("/api/v1/persistentvolumes", None).await? } else { Vec::new() };
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     for volume in volumes {
         let (spec, claim) = (&volume["spec"], &volume["spec"]["claimRef"]);
         let is_kept = volume["status"]["phase"] == "Bound"
             || (claim.is_object() && spec["persistentVolumeReclaimPolicy"] == "Retain");
-        if !is_kept || !(spec["local"].is_object() || spec["hostPath"].is_object()) {
-            continue;
-        }
-        let terms = items(&spec["nodeAffinity"]["required"]["nodeSelectorTerms"]);
-        let rules =
-            terms.iter().flat_map(|term| [items(&term["matchExpressions"]), items(&term["matchFields"])].concat());
-        let name = |field: &str| claim[field].as_str().unwrap_or_default();
-        for node in rules.filter(|rule| rule["operator"] == "In").flat_map(|rule| items(&rule["values"])) {
-            claims.entry(node.as_str().unwrap_or_default().to_owned()).or_default().push(format!(
-                "`{}/{}`",
-                name("namespace"),
-                name("name")
-            ));
+        let terms = items(&spec["nodeAffinity"]["required"]["nodeSelectorTerms"]).filter(|_| is_kept);
+        let rules = terms.flat_map(|term| items(&term["matchExpressions"]).chain(items(&term["matchFields"])));
+        let places = rules.filter(|rule| rule["operator"] == "In").flat_map(|rule| items(&rule["values"]));
+        let [namespace, name] = ["namespace", "name"].map(|field| claim[field].as_str().unwrap_or_default());
+        for node in places.filter_map(Value::as_str) {
+            claims.entry(node.to_owned()).or_default().push(format!("`{namespace}/{name}`"));
         }
     }
-    Ok(claims)
+    claims
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_volume_of_any_driver_holds_the_node_that_it_is_pinned_to_while_it_is_bound() {
+        let volume = |node: &str, phase: &str| {
+            let rule = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": [node]});
+            let spec = json!({
+                "csi": {"driver": "topolvm.io"},
+                "claimRef": {"namespace": "shop", "name": "orders"},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+            });
+            json!({"spec": spec, "status": {"phase": phase}})
+        };
+        let claims = pinned_claims(&[volume("one", "Bound"), volume("two", "Released")]);
+        assert_eq!(json!(claims), json!({"one": ["`shop/orders`"]}));
+    }
 }
