@@ -164,7 +164,7 @@ impl Run<'_> {
         } else {
             verifying.await?
         }
-        if let Some(made) = self.machines.made.as_ref().filter(|_| changed) {
+        if let Some(made) = self.machines.provider.as_made().filter(|_| changed) {
             self.engine.step(None, "wait for the API's address", made.maker.await_front()).await?;
         }
         self.settle(survey).await?;

@@ -24,6 +24,7 @@ mod record;
 mod registered;
 mod releases;
 mod run;
+mod stored;
 mod survey;
 mod verify;
 
@@ -86,6 +87,11 @@ impl Engine {
 
     fn notice(&self, text: impl Into<String>) {
         self.ui.event(Event::Notice(text.into()));
+    }
+
+    fn notifier(&self) -> impl Fn(String) + Send + Sync + use<> {
+        let ui = self.ui.clone();
+        move |line| ui.event(Event::Notice(line))
     }
 
     /// Reports `work` as one step.

@@ -10,10 +10,9 @@ use skeg_artifacts::Cached;
 use skeg_protocol::calls::{Lock, Observe};
 use skeg_protocol::{Connection, Observation};
 use skeg_providers::local::LocalProvider;
-use skeg_providers::made::MadeProvider;
 use skeg_providers::ssh::SshProvider;
 use skeg_providers::{ConnectError, Machine, Power, Provider};
-use skeg_spec::Arch;
+use skeg_spec::{Arch, Ssh};
 
 use crate::Engine;
 use crate::record::Record;
@@ -24,13 +23,8 @@ const OBSERVE_DEADLINE: Duration = Duration::from_secs(30);
 /// Within this, a host has told whether the run that holds its lock is alive.
 const QUIET_WAIT: Duration = Duration::from_secs(8);
 
-type ProgramFor = dyn Fn(&Machine) -> Option<Cached> + Send + Sync;
-
 pub(crate) struct Machines {
-    pub provider: Arc<dyn Provider>,
-    /// The same provider, where it makes virtual machines.
-    pub made: Option<Arc<MadeProvider>>,
-    program_for: Box<ProgramFor>,
+    pub provider: Box<dyn Provider>,
     /// Who locks each host on connecting; `None` for a run that only looks.
     holder: Option<String>,
     ui: Arc<dyn crate::Ui>,
@@ -84,37 +78,23 @@ pub(crate) fn key(machine: &Machine) -> String {
 
 impl Machines {
     pub async fn new(engine: &Engine, record: &Record, holder: Option<String>) -> Result<Arc<Self>> {
-        let (links, ui) = (Mutex::default(), engine.ui.clone());
-        if let Some(site) = &record.site {
-            let skeg = engine.artifacts.skeg(Arch::NATIVE, None, None).await?;
-            let listener = ui.clone();
-            let notify = move |line| listener.event(crate::Event::Notice(line));
-            let provider = Arc::new(LocalProvider::new(site.clone(), skeg.clone(), notify));
-            // Only this state folder knows these machines, so its lock is enough.
-            return Ok(Arc::new(Self {
-                provider,
-                made: None,
-                program_for: Box::new(move |_| Some(skeg.clone())),
-                holder: None,
-                ui,
-                links,
-            }));
-        }
         let hosts = |settings| {
             let binaries = record.spec().artifacts.node_binaries.clone();
             SshProvider::new(settings, engine.artifacts.clone(), binaries).with_bundle(record.bundle.clone())
         };
-        if let Some(made) = engine.made_provider(record, hosts).await?.map(Arc::new) {
-            // A plan needs no more than the version of what a machine that is still to be made will get.
-            let (own, provider) = (engine.artifacts.skeg(Arch::NATIVE, None, None).await?, made.clone());
-            let program_for = move |machine: &Machine| provider.ssh.program_for(&machine.name).or(Some(own.clone()));
-            let program_for = Box::new(program_for);
-            return Ok(Arc::new(Self { provider: made.clone(), made: Some(made), program_for, holder, ui, links }));
-        }
-        let ssh = Arc::new(hosts(record.spec().provider.ssh.clone().unwrap_or_default()));
-        let provider = ssh.clone();
-        let program_for = Box::new(move |machine: &Machine| ssh.program_for(&machine.name));
-        Ok(Arc::new(Self { provider, made: None, program_for, holder, ui, links }))
+        let provider: Box<dyn Provider> = if let Some(site) = &record.site {
+            let skeg = engine.artifacts.skeg(Arch::NATIVE, None, None).await?;
+            Box::new(LocalProvider::new(site.clone(), skeg, engine.notifier()))
+        } else if let Some(maker) = record.spec().provider.maker() {
+            let skeg_spec::Access { jump, config_file, known_hosts_file, .. } = maker.access().clone();
+            let ssh = hosts(Ssh { jump, config_file, known_hosts_file, ..Ssh::default() });
+            Box::new(engine.made_provider(record, ssh).await?)
+        } else {
+            Box::new(hosts(record.spec().provider.ssh.clone().unwrap_or_default()))
+        };
+        // Only this state folder knows local machines, so its lock is enough for them.
+        let holder = holder.filter(|_| record.site.is_none());
+        Ok(Arc::new(Self { provider, holder, ui: engine.ui.clone(), links: Mutex::default() }))
     }
 
     pub async fn connect(&self, machine: &Machine) -> Result<Connection> {
@@ -128,19 +108,16 @@ impl Machines {
             return Ok(link.clone());
         }
         let connection = self.provider.connect(machine).await?;
-        let skeg =
-            (self.program_for)(machine).ok_or_else(|| ConnectError::Unreachable(anyhow!("no skeg binary suits it")))?;
+        let skeg = self
+            .provider
+            .program_for(&machine.name)
+            .ok_or_else(|| ConnectError::Unreachable(anyhow!("no skeg binary suits it")))?;
         Ok(slot.insert(Link { connection, skeg }).clone())
     }
 
     /// Drops the connection, so that the next call makes a new one.
     pub fn hang_up(&self, machine: &Machine) {
         self.links.lock().unwrap().remove(&key(machine));
-    }
-
-    /// The skeg program for a machine that does not exist yet.
-    pub fn program_for(&self, machine: &Machine) -> Option<Cached> {
-        (self.program_for)(machine)
     }
 
     /// Locks the host for as long as its connection lasts, where this run changes things.

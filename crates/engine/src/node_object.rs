@@ -68,6 +68,11 @@ struct Managed {
     taints: Vec<Taint>,
 }
 
+/// Reads a version as programs report it: `v1.34.3-eks-1a2b3c`, `v1.33.4+build` or `1.7.24~ds1`.
+pub(crate) fn upstream_version(text: &str) -> Option<skeg_spec::Version> {
+    text.split(['-', '+', '~']).next()?.parse().ok()
+}
+
 fn same_taint(live: &Value, taint: &Taint) -> bool {
     live["key"] == *taint.key && live["effect"] == json!(taint.effect)
 }
@@ -91,7 +96,7 @@ impl Node {
     }
 
     pub fn kubelet_version(&self) -> Option<skeg_spec::Version> {
-        self.status.node_info.kubelet_version.split(['-', '+']).next()?.parse().ok()
+        upstream_version(&self.status.node_info.kubelet_version)
     }
 
     pub fn cordoned_by_skeg(&self) -> bool {

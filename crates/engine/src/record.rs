@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use skeg_pki::{Keys, Rotation, Secret};
 use skeg_protocol::calls::ReadRecord;
@@ -17,7 +17,7 @@ use skeg_spec::{Cluster, Role, Source, Spec, Version};
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Record {
     format: u32,
     /// Grows with every change. Control planes hold a copy, and the highest serial wins.
@@ -36,7 +36,6 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
     /// When renewal was last asked for, in seconds since the epoch. No older certificate may stay.
-    #[serde(default)]
     pub renewed: i64,
     pub site: Option<Site>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +60,6 @@ pub(crate) struct Record {
     /// The nodes that are to be rebooted, each with the boot that must end.
     pub reboots: BTreeMap<String, String>,
     /// The versions of the add-ons that come from the catalogue.
-    #[serde(default)]
     pub addon_versions: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restoring: Option<crate::backup::Restoring>,
@@ -111,9 +109,14 @@ impl Record {
         crate::fleet::refuse_moving(&document)?;
         crate::delegated::refuse_delegated(&document)?;
         crate::registered::refuse_registered(&document)?;
-        let format = document["format"].as_u64().context("the cluster's record has no format version")?;
-        ensure!(format <= FORMAT.into(), "the cluster's record has format {format}, which needs a newer skeg");
-        serde_json::from_value(document).context("cannot read the cluster's record")
+        crate::stored::open("the cluster's record", &document, FORMAT)
+    }
+
+    /// For a record that came from elsewhere: how to log in, and what runs on this machine, is each operator's own.
+    pub fn keep_operators_own(&mut self, own: &Spec) {
+        let Spec { provider, hooks, .. } = &mut self.cluster.spec;
+        provider.clone_from(&own.provider);
+        (hooks.before_roll, hooks.after_roll) = (own.hooks.before_roll.clone(), own.hooks.after_roll.clone());
     }
 
     /// The copy that a control plane keeps.
@@ -196,5 +199,34 @@ impl Record {
         let Self { id, keys, members, api_names, inputs, .. } = self;
         let (spec, virtual_ip, published) = (self.spec(), self.virtual_ip(), self.published_at());
         skeg_render::Cluster { id, spec, keys, members, virtual_ip, api_names, inputs, published }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::stored::{assert_is_versioned, example};
+
+    impl Record {
+        pub(crate) fn example() -> Self {
+            Self::parse(example("record-1")).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_stored_record_opens_whole_and_a_newer_one_is_refused() {
+        assert_is_versioned("record-1", "", |document| Ok(json!(Record::parse(document)?)));
+    }
+
+    #[test]
+    fn a_record_from_a_node_brings_no_command_to_run_here() {
+        let (mut theirs, hook) = (Record::example(), json!([{"command": ["true"]}]));
+        let hooks = json!({"beforeRoll": hook, "afterRoll": hook, "beforeDrain": hook});
+        theirs.cluster.spec.hooks = serde_json::from_value(hooks).unwrap();
+        theirs.keep_operators_own(&Spec::default());
+        let hooks = &theirs.spec().hooks;
+        assert_eq!([&hooks.before_roll, &hooks.after_roll, &hooks.before_drain].map(Vec::len), [0, 0, 1]);
     }
 }

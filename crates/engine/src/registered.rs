@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use skeg_kube::{Api, conditions};
 use skeg_spec::{CONTROL_PLANE_POOL, Cluster, Role, Version, bad_input};
 
+use crate::commands::context_name;
+use crate::node_object::{NODES, upstream_version};
 use crate::{BadInput, Engine, Listing, NodeStatus, Status, refuse};
 
 const FORMAT: u32 = 1;
@@ -18,7 +20,7 @@ const KEY: &str = "registered";
 
 /// What was seen when the cluster was registered.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Registration {
     format: u32,
     name: String,
@@ -54,7 +56,7 @@ fn extract(name: &str, file: &Path, context: Option<&str>) -> Result<Value> {
             }
         }
     }
-    Ok(skeg_pki::kubeconfig(&format!("skeg-{name}"), cluster, user))
+    Ok(skeg_pki::kubeconfig(&context_name(name), cluster, user))
 }
 
 fn node_status(node: &Value) -> NodeStatus {
@@ -77,6 +79,10 @@ fn node_status(node: &Value) -> NodeStatus {
 }
 
 impl Registration {
+    fn of(document: &Value) -> Result<Option<Self>> {
+        document.get(KEY).map(|stored| crate::stored::open("the cluster's record", stored, FORMAT)).transpose()
+    }
+
     pub fn listing(&self) -> Listing {
         Listing {
             name: self.name.clone(),
@@ -95,15 +101,14 @@ impl Registration {
                 serde_json::from_value(self.kubeconfig.clone()).map_err(|_| anyhow!("its kubeconfig is damaged"))?;
             let api =
                 Api(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?.try_into()?);
-            tokio::try_join!(api.get::<Value>("/version"), api.list::<Value>("/api/v1/nodes", None))
+            tokio::try_join!(api.get::<Value>("/version"), api.list::<Value>(NODES, None))
         };
         let answer = tokio::time::timeout(engine.options.timeout.min(std::time::Duration::from_secs(20)), asking).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
         let (about, nodes) =
             answer.map_err(|error| anyhow!("cannot ask `{}`: {}", self.name, skeg_kube::reason(&error)))?;
-        // Such as `v1.34.3-eks-1a2b3c`.
-        let release = about.as_ref().and_then(|about| about["gitVersion"].as_str()?.split(['-', '+']).next());
-        self.version = release.and_then(|release| release.parse().ok()).context("the server tells no version")?;
+        let version = about.and_then(|about| upstream_version(about["gitVersion"].as_str()?));
+        self.version = version.context("the server tells no version")?;
         let nodes: Vec<_> = nodes.iter().map(node_status).collect();
         self.control_planes = nodes.iter().filter(|node| node.pool == CONTROL_PLANE_POOL).count();
         self.workers = nodes.len() - self.control_planes;
@@ -125,15 +130,7 @@ impl Registration {
 impl Engine {
     pub(crate) async fn registration(&self, name: &str) -> Result<Option<Registration>> {
         let document = if skeg_state::is_name(name) { self.store.read::<Value>(name).await? } else { None };
-        let Some(stored) = document.and_then(|mut document| document.get_mut(KEY).map(Value::take)) else {
-            return Ok(None);
-        };
-        ensure!(
-            stored["format"] == FORMAT,
-            "the cluster's record has format {}, which needs a newer skeg",
-            stored["format"]
-        );
-        serde_json::from_value(stored).context("cannot read the cluster's record")
+        document.as_ref().map_or(Ok(None), Registration::of)
     }
 
     /// Doing it again takes new credentials.
@@ -167,5 +164,17 @@ impl Engine {
             lock.remove().await
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_registration_opens_whole_and_a_newer_one_is_refused() {
+        crate::stored::assert_is_versioned("registered-1", "/registered", |it| {
+            Ok(json!({KEY: Registration::of(&it)?}))
+        });
     }
 }

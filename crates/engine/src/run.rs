@@ -65,7 +65,7 @@ impl Engine {
 
     pub(crate) async fn record(&self, name: &str) -> Result<Record> {
         let record = if skeg_state::is_name(name) { self.read(name).await? } else { None };
-        Ok(record.ok_or_else(|| BadInput(format!("there is no cluster named `{name}`; see `skeg list`")))?)
+        Ok(record.ok_or_else(|| unknown(name))?)
     }
 
     /// Opens a run that changes nothing and locks nothing.
@@ -120,6 +120,10 @@ impl Engine {
     }
 }
 
+pub(crate) fn unknown(name: &str) -> BadInput {
+    BadInput(format!("there is no cluster named `{name}`; see `skeg list`"))
+}
+
 pub(crate) fn ending<T>(outcome: &Result<T>) -> Outcome {
     outcome.as_ref().map_or_else(|error| Outcome::Failed(headline(error)), |_| Outcome::Done)
 }
@@ -150,8 +154,8 @@ impl<'a> Run<'a> {
         if record.site.is_none() && record.spec().provider.is_local() {
             engine.place(&mut record).await?;
         }
-        if record.estate.is_none() && record.spec().provider.maker().is_some() {
-            record.estate = Some(crate::estate::Estate::new()?);
+        if record.spec().provider.maker().is_some() {
+            record.estate.get_or_insert_default();
         }
         let holder = lock.map(|_| Holder::current(&engine.options.command).to_string());
         let machines = Machines::new(engine, &record, holder).await?;
@@ -174,8 +178,7 @@ impl<'a> Run<'a> {
             let ours = std::mem::replace(&mut record, newer);
             match subject {
                 Subject::File(cluster) => engine.intend(&mut record, cluster).await?,
-                // How to log in is each operator's own.
-                Subject::Name(_) => record.cluster.spec.provider = ours.cluster.spec.provider,
+                Subject::Name(_) => record.keep_operators_own(ours.spec()),
             }
             sights = run.machines.look(&known_machines(&record)).await?;
         }

@@ -34,8 +34,6 @@ pub struct Client {
     pub name: String,
     pub id: String,
     pub spec: Spec,
-    /// The public key with which skeg logs in. It is in the user data too.
-    pub login_key: String,
     /// For downloads.
     pub artifacts: Artifacts,
     /// How long any one wait may take.

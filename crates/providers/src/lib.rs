@@ -77,6 +77,14 @@ pub trait Provider: Send + Sync {
     /// Whether machines are made and destroyed, rather than borrowed and given back.
     fn owns_machines(&self) -> bool;
 
+    /// Itself, if its machines are virtual ones.
+    fn as_made(&self) -> Option<&made::MadeProvider> {
+        None
+    }
+
+    /// The skeg program that suits a machine, by the name or address under which [`Self::connect`] reached it.
+    fn program_for(&self, machine: &str) -> Option<Cached>;
+
     /// The power of each of `machines`, by name. Borrowed hosts count as on.
     async fn list(&self, machines: &[Machine]) -> Result<BTreeMap<String, Power>>;
 

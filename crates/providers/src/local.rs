@@ -72,6 +72,10 @@ impl Provider for LocalProvider {
         true
     }
 
+    fn program_for(&self, _: &str) -> Option<Cached> {
+        Some(self.skeg.clone())
+    }
+
     async fn list(&self, machines: &[Machine]) -> Result<BTreeMap<String, Power>> {
         let made = self.call_if_made(calls::List).await?;
         let power = |machine: &Machine| match made.get(&machine.name) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use futures::future::join_all;
+use skeg_artifacts::Cached;
 use skeg_makers::retry::until;
 use skeg_makers::{Found, Maker, Order, USER, WayIn};
 use skeg_pki::SshKey;
@@ -27,6 +28,7 @@ const BOOT_DEADLINE: Duration = Duration::from_secs(900);
 #[derive(Clone, Debug)]
 pub struct Made {
     pub order: Order,
+    pub login_key: SshKey,
     /// In the user data, where the provider and perhaps pods can read it.
     pub first_host_key: SshKey,
     /// It replaces the first as the last step of making, so a machine that shows it is finished.
@@ -39,10 +41,11 @@ pub struct Made {
 
 pub struct MadeProvider {
     pub maker: Box<dyn Maker>,
-    pub ssh: SshProvider,
+    ssh: SshProvider,
     /// For the files that `ssh` needs. All of them can be written again.
     folder: PathBuf,
-    login: SshKey,
+    /// Stands for the program of a machine that is still to be made, since a plan needs only its version.
+    skeg: Cached,
     timeout: Duration,
     /// The last listing.
     found: Mutex<BTreeMap<String, Found>>,
@@ -53,9 +56,9 @@ pub struct MadeProvider {
 }
 
 impl MadeProvider {
-    pub fn new(maker: Box<dyn Maker>, ssh: SshProvider, folder: PathBuf, login: SshKey, timeout: Duration) -> Self {
+    pub fn new(maker: Box<dyn Maker>, ssh: SshProvider, folder: PathBuf, skeg: Cached, timeout: Duration) -> Self {
         let (found, started, spare) = Default::default();
-        Self { maker, ssh, folder, login, timeout, found, started, spare }
+        Self { maker, ssh, folder, skeg, timeout, found, started, spare }
     }
 
     /// The machines with the cluster's label, as last listed.
@@ -83,7 +86,8 @@ impl MadeProvider {
     fn as_host(&self, machine: &Machine, keys: &[&SshKey]) -> Result<Machine> {
         let address = self.find(&machine.name).and_then(|found| found.address);
         let address = address.with_context(|| format!("`{}` has no address", machine.name))?;
-        let identity_file = Some(self.write("login", self.login.private.expose())?);
+        let login_key = made(machine)?.login_key.private.expose();
+        let identity_file = Some(self.write(&format!("{}.key", machine.name), login_key)?);
         let (jump, relay) = match self.maker.way_in(&machine.name) {
             WayIn::Direct => (None, None),
             WayIn::Jump(host) => (Some(host), None),
@@ -162,6 +166,14 @@ fn made(machine: &Machine) -> Result<&Made> {
 impl Provider for MadeProvider {
     fn owns_machines(&self) -> bool {
         true
+    }
+
+    fn as_made(&self) -> Option<&Self> {
+        Some(self)
+    }
+
+    fn program_for(&self, machine: &str) -> Option<Cached> {
+        self.ssh.program_for(machine).or(Some(self.skeg.clone()))
     }
 
     /// A machine that is half made counts as absent, since making it again finishes it.

@@ -65,11 +65,6 @@ impl SshProvider {
         Self { bundle, ..self }
     }
 
-    /// The skeg program that fits a host, by the name or address under which `connect` reached it.
-    pub fn program_for(&self, machine_name: &str) -> Option<Cached> {
-        self.chosen.lock().unwrap().get(machine_name).cloned()
-    }
-
     async fn route(&self, machine: &Machine) -> Result<Route> {
         let mut route = Route::to(host_of(machine)?, &self.settings).await?;
         if let Some(command) = &machine.relay {
@@ -143,6 +138,10 @@ fn required<'a>(connection: Option<&'a Connection>, action: &str, machine: &Mach
 impl Provider for SshProvider {
     fn owns_machines(&self) -> bool {
         false
+    }
+
+    fn program_for(&self, machine: &str) -> Option<Cached> {
+        self.chosen.lock().unwrap().get(machine).cloned()
     }
 
     async fn list(&self, machines: &[Machine]) -> Result<BTreeMap<String, Power>> {

@@ -5,24 +5,21 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use ipnet::IpNet;
 use serde_json::{Value, json};
-use skeg_kube::Api;
+use skeg_kube::{Api, items};
 use skeg_protocol::ports;
 use skeg_spec::Component::{ApiServer, Etcd};
 use skeg_spec::{Network, Version, node_pod_range};
 
 use super::Findings;
-use super::node::{Node, version};
+use super::node::Node;
 use crate::etcd::{Listed, ask};
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
+use crate::node_object::upstream_version;
 
 /// Pods reach the API at its servers' own port, and a policy names that rather than the Service's.
 pub async fn network_policies(api: &Api, findings: &mut Findings) -> Result<()> {
     for policy in api.list::<Value>("/apis/networking.k8s.io/v1/networkpolicies", None).await? {
         let allows = |port: u16| {
-            let mut given = items(&policy["spec"]["egress"]).iter().flat_map(|rule| items(&rule["ports"]));
+            let mut given = items(&policy["spec"]["egress"]).flat_map(|rule| items(&rule["ports"]));
             given.any(|it| {
                 it["port"]
                     .as_u64()
@@ -67,7 +64,7 @@ pub async fn etcd(nodes: &[Node], findings: &mut Findings) -> Result<Option<Vers
     let mut newest = None;
     for node in holders {
         let status: Value = ask(&node.connection, "maintenance/status", json!({})).await?;
-        newest = newest.max(status["version"].as_str().and_then(version));
+        newest = newest.max(status["version"].as_str().and_then(upstream_version));
     }
     Ok(newest)
 }
@@ -87,7 +84,7 @@ fn slot_of(own: IpNet, pods: IpNet) -> Option<u32> {
 pub fn assign_slots(nodes: &mut [Node], network: &Network, findings: &mut Findings) {
     let (mut taken, mut unplaced) = (BTreeSet::new(), Vec::new());
     for node in nodes {
-        let ranges = items(&node.object["spec"]["podCIDRs"]).iter().filter_map(|range| range.as_str()?.parse().ok());
+        let ranges = items(&node.object["spec"]["podCIDRs"]).filter_map(|range| range.as_str()?.parse().ok());
         let slots: BTreeSet<_> = ranges.zip(network.pod_ranges()).map(|(own, pods)| slot_of(own, pods)).collect();
         match Vec::from_iter(slots)[..] {
             [] => unplaced.push(node),

@@ -18,10 +18,10 @@ use skeg_spec::Component::{ApiServer, ControllerManager};
 use skeg_spec::{Arch, Host, OLDEST_MINOR, Plugin, Spec, Version};
 
 use super::control_plane::{StaticPods, yaml};
-use super::node::{self, Node, internal_addresses};
+use super::node::{Node, internal_addresses};
 use super::{Adoption, Findings, KUBE_PROXY, Predecessors, checks, dns, kubelet, pools};
 use crate::machines::{Machines, observe};
-use crate::node_object::NODES;
+use crate::node_object::{NODES, upstream_version};
 
 const SETTINGS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
@@ -86,7 +86,7 @@ impl Reader<'_> {
         let (version, objects) =
             asked.with_context(|| format!("cannot ask the API server at port 6443 of {address}"))?;
         let version =
-            version.and_then(|it| node::version(it["gitVersion"].as_str()?)).context("the API has no version")?;
+            version.and_then(|it| upstream_version(it["gitVersion"].as_str()?)).context("the API has no version")?;
         ensure!(
             version.minor >= OLDEST_MINOR,
             "it runs Kubernetes {version}; upgrade it to 1.{OLDEST_MINOR} with kubeadm first"

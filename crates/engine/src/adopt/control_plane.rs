@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use skeg_kube::items;
 use skeg_pki::{Authority, EncryptionKey, Issuer, Keys, Secret, SigningKey};
 use skeg_protocol::adopt::MANIFESTS;
 use skeg_protocol::{Connection, paths};
@@ -49,23 +50,21 @@ pub fn yaml(text: &str, what: &str) -> Result<Value> {
 
 impl StaticPod {
     fn parse(component: Component, pod: &Value, findings: &mut Findings) -> Self {
-        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
-        if items(&spec["containers"]).len() != 1 || !items(&spec["initContainers"]).is_empty() {
+        if items(&spec["containers"]).count() != 1 || items(&spec["initContainers"]).count() != 0 {
             findings
                 .problem(format!("the pod of {component} has further containers; give them a manifest of their own"));
         }
-        let words: Vec<_> =
-            [items(&container["command"]), items(&container["args"])].concat().iter().map(text).collect();
+        let words: Vec<_> = items(&container["command"]).chain(items(&container["args"])).map(text).collect();
         let (mut flags, mounts) =
             (flags::parse(component, words.get(1..).unwrap_or_default(), findings), Mounts::of_pod(pod));
         mounts.resolve(&mut flags);
-        let variables = items(&container["env"]);
-        if variables.iter().any(|it| it["valueFrom"].is_object()) || words.iter().any(|word| word.contains("$(")) {
+        let variables = || items(&container["env"]);
+        if variables().any(|it| it["valueFrom"].is_object()) || words.iter().any(|word| word.contains("$(")) {
             findings.problem(format!("{component} takes a value from its pod, which a service does not have"));
         }
-        let env = variables.iter().map(|it| (text(&it["name"]), text(&it["value"]))).collect();
+        let env = variables().map(|it| (text(&it["name"]), text(&it["value"]))).collect();
         Self { flags, env, mounts, image: text(&container["image"]) }
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
+use skeg_kube::items;
 use skeg_pki::Secret;
 use skeg_protocol::adopt::ReadFiles;
 use skeg_protocol::{Connection, paths};
@@ -59,15 +60,14 @@ impl Mounts {
     }
 
     pub fn of_pod(pod: &Value) -> Self {
-        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-        let volumes = items(&pod["spec"]["volumes"]);
         let pair = |mount: &Value| {
-            let outer = volumes.iter().find(|volume| volume["name"] == mount["name"])?["hostPath"]["path"].as_str()?;
+            let volume = items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"])?;
+            let outer = volume["hostPath"]["path"].as_str()?;
             let outer = Path::new(outer).join(mount["subPath"].as_str().unwrap_or_default());
             Some((mount["mountPath"].as_str()?.into(), outer))
         };
         let containers = items(&pod["spec"]["containers"]);
-        Self(containers.iter().flat_map(|it| items(&it["volumeMounts"])).filter_map(|mount| pair(&mount)).collect())
+        Self(containers.flat_map(|it| items(&it["volumeMounts"])).filter_map(pair).collect())
     }
 
     pub fn shows_alone(&self, path: &str) -> bool {

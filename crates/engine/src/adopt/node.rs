@@ -18,6 +18,7 @@ use super::containerd::{self, Logins};
 use super::control_plane::{ControlPlane, StaticPods, yaml};
 use super::files::{self, Mounts};
 use super::{Findings, flags, kubelet};
+use crate::node_object::upstream_version;
 use crate::survey::LARGEST_CLOCK_OFFSET;
 
 pub struct Node {
@@ -39,11 +40,6 @@ pub fn internal_addresses(node: &Value) -> Vec<IpAddr> {
     all.filter(|it| it["type"] == "InternalIP").filter_map(|it| it["address"].as_str()?.parse().ok()).collect()
 }
 
-/// Reads `v1.33.4+build` or `1.7.24~ds1`.
-pub fn version(text: &str) -> Option<Version> {
-    text.split(['-', '+', '~']).next()?.parse().ok()
-}
-
 /// What the API alone can tell. Answers containerd's version.
 fn check_object(object: &Value, cluster: Version) -> Result<Version> {
     let (info, node) =
@@ -56,7 +52,7 @@ fn check_object(object: &Value, cluster: Version) -> Result<Version> {
         "its kubelet is at {kubelet} and the API at {cluster}; finish that upgrade first"
     );
     let runtime = info["containerRuntimeVersion"].as_str().unwrap_or_default();
-    match runtime.strip_prefix("containerd://").and_then(version) {
+    match runtime.strip_prefix("containerd://").and_then(upstream_version) {
         Some(version) => Ok(version),
         None => bail!("its containers run in {runtime}, and skeg can take over only containerd's"),
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use skeg_protocol::Connection;
 use skeg_protocol::calls::{SalvageEtcd, SeedEtcd};
 use skeg_providers::Machine;
+use skeg_render::Member;
 use skeg_spec::{Cluster, bad_input};
 use skeg_state::encryption::Identity;
 use tokio_util::io::SyncIoBridge;
@@ -48,34 +49,6 @@ impl Archive {
         Ok(Self { contents: read(place.clone(), identity.clone(), io::sink()).await?, place, identity })
     }
 
-    /// The record to begin with where the state has none.
-    pub fn record_for(&self, cluster: &Cluster) -> Result<Record> {
-        let mut record = self.contents.record.clone();
-        // Local machines are filed under the ID, and a copy must not pass for the original.
-        let (provider, is_namesake) = (&cluster.spec.provider, record.name() == cluster.metadata.name);
-        // Whatever virtual machines are left carry the ID, and only with it can they be used again or deleted.
-        record.estate = record
-            .estate
-            .take()
-            .filter(|_| is_namesake && provider.name() == self.contents.record.spec().provider.name());
-        if !is_namesake || (provider.ssh.is_none() && record.estate.is_none()) {
-            record.id = skeg_pki::random_hex::<16>()?;
-        }
-        // Hosts that are not in the file may be alive and in use, so they are not so much as looked at.
-        let listed: Vec<_> = cluster.spec.pools().flat_map(|pool| pool.hosts).map(Machine::for_host).collect();
-        let is_listed = |host| listed.iter().any(|machine| key(machine) == key(&Machine::for_host(host)));
-        let members = self.contents.record.members.iter();
-        record.members = members
-            .filter(|member| record.estate.is_some() || member.host.as_ref().is_some_and(is_listed))
-            .cloned()
-            .collect();
-        record.cluster.spec.provider = cluster.spec.provider.clone();
-        (record.site, record.founded, record.restoring) = (None, true, None);
-        record.published = None;
-        record.api_names.clear();
-        Ok(record)
-    }
-
     /// Makes `record` able to read this backup's Secrets. Authorities that were retired since stay retired.
     pub fn lend_keys(&self, record: &mut Record) -> Result<()> {
         let theirs = &self.contents.record;
@@ -98,6 +71,31 @@ impl Archive {
         }
         Ok(())
     }
+}
+
+/// The record to begin with where the state has none.
+pub(super) fn record_for(backed_up: &Record, cluster: &Cluster) -> Result<Record> {
+    let mut record = backed_up.clone();
+    let (provider, is_namesake) = (&cluster.spec.provider, record.name() == cluster.metadata.name);
+    // Whatever virtual machines are left carry the ID, and only with it can they be used again or deleted.
+    record.estate.take_if(|_| !is_namesake || provider.name() != backed_up.spec().provider.name());
+    if record.estate.is_none() {
+        // Local machines are filed under the ID, and a copy must not pass for the original.
+        if !is_namesake || provider.ssh.is_none() {
+            record.id = skeg_pki::random_hex::<16>()?;
+        }
+        // Hosts that are not in the file may be alive and in use, so they are not so much as looked at.
+        let address = |host| key(&Machine::for_host(host));
+        let listed: Vec<_> = cluster.spec.pools().flat_map(|pool| pool.hosts).map(address).collect();
+        let is_listed =
+            |member: &Member| member.host.iter().any(|host| listed.contains(&key(&Machine::for_host(host))));
+        record.members.retain(is_listed);
+    }
+    record.cluster.spec.provider = provider.clone();
+    (record.site, record.published, record.restoring, record.adoption) = (None, None, None, None);
+    record.founded = true;
+    record.api_names.clear();
+    Ok(record)
 }
 
 async fn read(place: Place, identity: Arc<Identity>, snapshot: impl Write + Send + 'static) -> Result<Contents> {
@@ -154,5 +152,23 @@ impl Source<'_> {
                 sent
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backup_brings_its_machines_only_to_its_namesake_and_never_a_handover() {
+        let backed_up = Record::example();
+        let same = record_for(&backed_up, &backed_up.cluster).unwrap();
+        assert_eq!((&same.id, &same.estate, &same.members), (&backed_up.id, &backed_up.estate, &backed_up.members));
+        assert!(backed_up.adoption.is_some() && same.adoption.is_none());
+
+        let mut other = backed_up.cluster.clone();
+        other.metadata.name = "copy".into();
+        let copy = record_for(&backed_up, &other).unwrap();
+        assert!(copy.id != backed_up.id && copy.estate.is_none() && copy.members.is_empty());
     }
 }

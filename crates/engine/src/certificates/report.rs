@@ -87,7 +87,7 @@ impl Run<'_> {
                 report.certificates.push(unmanaged(STATE, issuer.stem(), certificate, problem));
             }
         }
-        let context = context_name(record);
+        let context = context_name(record.name());
         let embedded = skeg_state::kubeconfig::current(&context).await?.map(|config| config.to_string());
         for certificate in certificates_in(&embedded.unwrap_or_default()) {
             let is_trusted = authorities.iter().any(|authority| authority.subject == certificate.issuer);

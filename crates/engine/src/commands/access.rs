@@ -20,8 +20,8 @@ use crate::{BadInput, Engine, gather};
 
 pub(super) const ADMIN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub(crate) fn context_name(record: &Record) -> String {
-    format!("skeg-{}", record.name())
+pub(crate) fn context_name(cluster: &str) -> String {
+    format!("skeg-{cluster}")
 }
 
 pub(super) fn admin_kubeconfig(record: &Record, lifetime: Duration) -> Result<Value> {
@@ -29,12 +29,17 @@ pub(super) fn admin_kubeconfig(record: &Record, lifetime: Duration) -> Result<Va
     let profile =
         Profile { issuer: Issuer::Cluster, common_name, group, names: Vec::new(), usage: Usage::Client, lifetime };
     let trust = record.keys.trust(Issuer::Cluster);
-    Ok(skeg_pki::embedded_kubeconfig(&context_name(record), &record.endpoint()?, &trust, &record.keys.issue(&profile)?))
+    Ok(skeg_pki::embedded_kubeconfig(
+        &context_name(record.name()),
+        &record.endpoint()?,
+        &trust,
+        &record.keys.issue(&profile)?,
+    ))
 }
 
 /// Puts the cluster's context into the user's kubeconfig, and returns its name and file. One that works is left.
 pub(crate) async fn merge_kubeconfig(record: &Record) -> Result<(String, PathBuf)> {
-    let (name, fresh) = (context_name(record), admin_kubeconfig(record, ADMIN_LIFETIME)?);
+    let (name, fresh) = (context_name(record.name()), admin_kubeconfig(record, ADMIN_LIFETIME)?);
     let still_works = |present: &Value| {
         let same = |pointer| present.pointer(pointer) == fresh.pointer(pointer);
         let certificate = present["users"][0]["user"]["client-certificate-data"]

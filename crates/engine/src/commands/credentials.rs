@@ -50,7 +50,7 @@ impl Engine {
         let record = self.record(name).await?;
         let Some(user) = user else { return admin_kubeconfig(&record, lifetime.unwrap_or(ADMIN_LIFETIME)) };
         let pair = record.keys.issue_user(&user, &groups, lifetime.unwrap_or(USER_LIFETIME))?;
-        let (context, trust) = (format!("{user}@{}", context_name(&record)), record.keys.trust(Issuer::Cluster));
+        let (context, trust) = (format!("{user}@{}", context_name(record.name())), record.keys.trust(Issuer::Cluster));
         Ok(skeg_pki::embedded_kubeconfig(&context, &record.endpoint()?, &trust, &pair))
     }
 }

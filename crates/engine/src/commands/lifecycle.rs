@@ -149,8 +149,7 @@ impl Engine {
             let hosted = record.spec().is_hosted().then(|| format!("namespace {}", record.cluster.hosted_namespace()));
             let teardown = Box::pin(run.list_teardown(opening)).await?;
             record.begin_teardown(&teardown, force)?;
-            let hosts = record.members.iter().filter(|_| record.estate.is_none()).map(|member| member.name.clone());
-            let names: Vec<_> = hosts.chain(teardown.doomed.clone()).chain(hosted).collect();
+            let names: Vec<_> = teardown.doomed.iter().cloned().chain(hosted).collect();
             self.ui.confirm(&format!("this deletes `{}` with all its data: {}", record.name(), names.join(", ")))?;
             run.announce("delete".into()).await?;
             run.remove_balancers(&teardown, force).await?;
@@ -184,7 +183,7 @@ impl Engine {
             let (machines, hosted) = tokio::join!(machines, run.delete_hosted(&record, force));
             gather(machines.into_iter().chain([hosted]))?;
             run.machines.provider.release().await?;
-            skeg_state::kubeconfig::remove(&context_name(&record), &record.keys.trust(Issuer::Cluster)).await?;
+            skeg_state::kubeconfig::remove(&context_name(record.name()), &record.keys.trust(Issuer::Cluster)).await?;
             run.forget_cluster().await
         })
         .await

@@ -1,7 +1,7 @@
 //! Who can read a cluster's state in a bucket.
 
 use anyhow::Result;
-use skeg_state::{Entry, Holder, Outcome};
+use skeg_state::Outcome;
 
 use crate::{Engine, refuse};
 
@@ -18,14 +18,11 @@ impl Engine {
         if !recipients.iter().any(|recipient| recipient == dropped) {
             refuse!("that is not one of the recipients of `{name}`:\n{}", recipients.join("\n"));
         }
-        let holder = Holder::current(&self.options.command);
-        let lock = self.store.lock(name, holder.clone()).await?;
-        let dropping = async {
+        self.locked(name, async |lock| {
             lock.drop_recipient(dropped).await?;
-            let Holder { who, command, since: time, .. } = holder;
-            lock.log(&Entry { time, who, command, summary: "drop a recipient".into(), outcome: Outcome::Done }).await
-        };
-        dropping.await.and(lock.release().await)?;
+            lock.log(&self.entry("drop a recipient".into(), Outcome::Done)).await
+        })
+        .await?;
         self.store.recipients(name).await
     }
 }

@@ -4,21 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use serde_json::{Value, json};
+use serde_json::Value;
 use skeg_kube::{Id, Kinds, Wait};
 use skeg_state::Lock;
 
 use super::changes::{Changes, check_root, is_marked, lost};
 use super::{Delegate, Delegated, Delegation, delegate};
-use crate::{BadInput, Event, Listing, Outcome, Proposal, Status, Subject, Verb};
+use crate::commands::context_name;
+use crate::run::unknown;
+use crate::{Event, Listing, Outcome, Proposal, Status, Subject, Verb};
 
 /// All that is taken from a controller's kubeconfig. A plug-in in it would run on this machine.
 const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
 const USER_FIELDS: [&str; 3] = ["client-certificate-data", "client-key-data", "token"];
-
-fn context_name(record: &Delegation) -> String {
-    format!("skeg-{}", record.name())
-}
 
 fn proposal(record: &Delegation, changes: &Changes) -> Proposal {
     let objects = changes.edits.iter().map(|(edit, _)| edit.clone()).collect();
@@ -159,7 +157,7 @@ impl Delegated<'_> {
             trial_from: None,
             nodes: control_planes + workers,
             endpoint: endpoint.unwrap_or_default(),
-            context: context_name(&record),
+            context: context_name(record.name()),
             kubeconfig: merged?,
         })
     }
@@ -275,12 +273,8 @@ impl Delegated<'_> {
 }
 
 pub(super) async fn forget(record: &Delegation, lock: &Lock) -> Result<()> {
-    skeg_state::kubeconfig::remove(&context_name(record), &record.trust).await?;
+    skeg_state::kubeconfig::remove(&context_name(record.name()), &record.trust).await?;
     lock.remove().await
-}
-
-fn unknown(name: &str) -> BadInput {
-    BadInput(format!("there is no cluster named `{name}`; see `skeg list`"))
 }
 
 async fn live_objects(delegate: &dyn Delegate, record: &Delegation) -> Result<(Kinds, Vec<(Id, Value)>)> {
@@ -300,13 +294,6 @@ async fn credentials(delegate: &dyn Delegate, record: &Delegation) -> Result<Val
     let only = |entry: &Value, fields: [&str; 3]| -> Value {
         fields.into_iter().filter_map(|field| Some((field, entry.get(field)?.clone()))).collect()
     };
-    let name = context_name(record);
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": only(&given["clusters"][0]["cluster"], CLUSTER_FIELDS)}],
-        "users": [{"name": name, "user": delegate.user().unwrap_or_else(|| only(&given["users"][0]["user"], USER_FIELDS))}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "current-context": name,
-    }))
+    let user = delegate.user().unwrap_or_else(|| only(&given["users"][0]["user"], USER_FIELDS));
+    Ok(skeg_pki::kubeconfig(&context_name(record.name()), only(&given["clusters"][0]["cluster"], CLUSTER_FIELDS), user))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skeg_kube::Id;
@@ -16,7 +16,7 @@ const FORMAT: u32 = 1;
 const KEY: &str = "delegated";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Delegation {
     format: u32,
     /// Also on each object that skeg made for the cluster.
@@ -33,7 +33,6 @@ pub(super) struct Delegation {
     pub founded: bool,
     pub deleting: bool,
     /// Whether Flux applies its objects from a repository, and skeg only looks at them.
-    #[serde(default)]
     pub in_git: bool,
     pub endpoint: Option<String>,
     /// The certificates that its context in the user's kubeconfig trusts.
@@ -61,15 +60,17 @@ pub(crate) fn refuse_delegated(document: &Value) -> Result<()> {
 
 impl Delegation {
     pub async fn read(engine: &Engine, name: &str) -> Result<Option<Self>> {
-        let Some(mut document) = engine.store.read::<Value>(name).await? else { return Ok(None) };
+        let Some(document) = engine.store.read::<Value>(name).await? else { return Ok(None) };
         crate::fleet::refuse_moving(&document)?;
         crate::registered::refuse_registered(&document)?;
         if !is_one(&document) {
             refuse!("`provider` cannot change in an existing cluster: skeg itself runs the machines of `{name}`");
         }
-        let format = &document[KEY]["format"];
-        ensure!(*format == FORMAT, "the cluster's record has format {format}, which needs a newer skeg");
-        serde_json::from_value(document[KEY].take()).context("cannot read the cluster's record")
+        Self::of(&document).map(Some)
+    }
+
+    fn of(document: &Value) -> Result<Self> {
+        crate::stored::open("the cluster's record", &document[KEY], FORMAT)
     }
 
     /// Takes a file into the record that is stored, or into a new one.
@@ -130,5 +131,15 @@ impl Delegation {
             workers: sizes.sum(),
             endpoint: self.endpoint.clone(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_delegation_opens_whole_and_a_newer_one_is_refused() {
+        crate::stored::assert_is_versioned("delegated-1", "/delegated", |it| Ok(json!({KEY: Delegation::of(&it)?})));
     }
 }

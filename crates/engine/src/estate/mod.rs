@@ -12,22 +12,21 @@ use serde_json::json;
 use skeg_makers::{Client, Front, Holding, Order, UserData};
 use skeg_pki::{Secret, SshKey};
 use skeg_protocol::sha256;
+use skeg_providers::Power;
 use skeg_providers::made::{Made, MadeProvider};
 use skeg_providers::ssh::SshProvider;
 use skeg_render::Member;
-use skeg_spec::{MachineSettings, Pool, Role, Ssh, UpgradeBy, Version};
+use skeg_spec::{Arch, MachineSettings, Pool, Role, UpgradeBy, Version};
 
 pub(crate) use roster::enrol;
 
+use crate::Engine;
 use crate::record::Record;
 use crate::run::Run;
-use crate::{Engine, Event};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Estate {
-    /// The SSH keys follow from it.
-    secret: Secret,
     pub front: Front,
     /// What the machines share, and the digest of the settings that it was set up for.
     shared: Vec<Holding>,
@@ -36,26 +35,24 @@ pub(crate) struct Estate {
     pub machines: BTreeMap<String, Ordered>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Ordered {
     /// 0 for a machine that carries the cluster's label and was ordered after this record was written.
     place: u32,
     token: String,
+    /// Its SSH keys follow from it, so they end with the machine.
+    secret: Secret,
     /// Stands for its settings, and for the content of its user data.
     design: String,
     /// Of its kubelet. In a pool that upgrades by replacement, of its first.
     version: Option<Version>,
 }
 
-impl Estate {
-    pub fn new() -> Result<Self> {
-        let (front, shared, prepared_for, machines) = Default::default();
-        Ok(Self { secret: skeg_pki::random_hex::<32>()?.into(), front, shared, prepared_for, machines })
-    }
-
-    fn key(&self, purpose: &str) -> SshKey {
-        SshKey::derive(&self.secret, purpose)
+impl Ordered {
+    fn new(place: u32, design: String) -> Result<Self> {
+        let (token, secret) = (skeg_pki::random_hex::<16>()?, skeg_pki::random_hex::<32>()?.into());
+        Ok(Self { place, token, secret, design, version: None })
     }
 }
 
@@ -83,13 +80,13 @@ impl Record {
     }
 
     pub(crate) fn made(&self, member: &Member) -> Option<Made> {
-        let (estate, ordered, name) = (self.estate.as_ref()?, self.ordered(member)?, &member.name);
+        let (ordered, name) = (self.ordered(member)?, &member.name);
         let settings = self.machine_settings(member).unwrap_or_default();
-        let [first_host_key, host_key] =
-            ["first", "host"].map(|which| estate.key(&format!("{which} {}", ordered.token)));
+        let [login_key, first_host_key, host_key] =
+            ["login", "first", "host"].map(|purpose| SshKey::derive(&ordered.secret, purpose));
         let user_data = UserData {
             hostname: name,
-            login_key: &estate.key("login").public,
+            login_key: &login_key.public,
             host_key: &first_host_key,
             authorized_keys: &self.spec().provider.maker()?.access().authorized_keys,
             own: self.user_data(&settings),
@@ -104,7 +101,14 @@ impl Record {
             user_data: user_data.render(),
             settings,
         };
-        Some(Made { order, first_host_key, host_key, is_known: member.has_addresses(), needs_nft: !self.brings_nft() })
+        Some(Made {
+            order,
+            login_key,
+            first_host_key,
+            host_key,
+            is_known: member.has_addresses(),
+            needs_nft: !self.brings_nft(),
+        })
     }
 
     /// A worker that upgrades by replacement keeps the version that it began with.
@@ -125,43 +129,43 @@ impl Record {
 }
 
 impl Engine {
-    /// `hosts` makes the provider of SSH hosts from its settings.
-    pub(crate) async fn made_provider(
-        &self,
-        record: &Record,
-        hosts: impl FnOnce(Ssh) -> SshProvider,
-    ) -> Result<Option<MadeProvider>> {
-        let (Some(estate), Some(maker)) = (&record.estate, record.spec().provider.maker()) else { return Ok(None) };
-        let (login, ui, timeout) = (estate.key("login"), self.ui.clone(), self.options.timeout);
+    pub(crate) async fn made_provider(&self, record: &Record, ssh: SshProvider) -> Result<MadeProvider> {
         let client = Client {
             name: record.name().into(),
             id: record.id.clone(),
             spec: record.spec().clone(),
-            login_key: login.public.clone(),
             artifacts: self.artifacts.clone(),
-            timeout,
-            notify: Arc::new(move |line| ui.event(Event::Notice(line))),
+            timeout: self.options.timeout,
+            notify: Arc::new(self.notifier()),
         };
-        let skeg_spec::Access { jump, config_file, known_hosts_file, .. } = maker.access().clone();
-        let ssh = hosts(Ssh { jump, config_file, known_hosts_file, ..Ssh::default() });
+        let (maker, skeg) = (skeg_makers::open(client).await?, self.artifacts.skeg(Arch::NATIVE, None, None).await?);
         let folder = self.folders.home.join("logins").join(&record.id);
-        Ok(Some(MadeProvider::new(skeg_makers::open(client).await?, ssh, folder, login, timeout)))
+        Ok(MadeProvider::new(maker, ssh, folder, skeg, self.options.timeout))
     }
 }
 
 impl Run<'_> {
-    /// Whether what the machines share is not as the file asks, or has lost a part.
-    pub async fn shared_differs(&self, record: &Record) -> Result<bool> {
-        let (Some(estate), Some(made)) = (&record.estate, &self.machines.made) else { return Ok(false) };
-        if estate.prepared_for != Some(record.shared_design()) {
+    /// Whether what the machines share is not as the file asks, or has lost a part. Making a machine needs it anyway.
+    pub async fn shared_differs(&self, record: &Record, any_to_make: bool) -> Result<bool> {
+        let (Some(estate), Some(made)) = (&record.estate, self.machines.provider.as_made()) else { return Ok(false) };
+        if any_to_make || estate.prepared_for != Some(record.shared_design()) {
             return Ok(true);
         }
         let holdings = made.maker.holdings().await?;
         Ok(!estate.shared.iter().all(|part| holdings.contains(part)))
     }
 
+    /// Makes or powers on a virtual machine, and fails if it cannot be a node.
+    pub async fn start_made(&self, record: &Record, member: &Member) -> Result<()> {
+        let (machines, machine) = (&self.machines, record.machine(member));
+        machines.hang_up(&machine);
+        machines.provider.start(&machine).await?;
+        let seen = machines.see(&machine, machines.link(&machine).await?, Power::On).await?;
+        self.examine_made(record, member, &seen).await.map(drop)
+    }
+
     pub async fn make_shared(&self, record: &Record) -> Result<()> {
-        let maker = &self.machines.made.as_ref().context("this provider's machines share nothing")?.maker;
+        let maker = &self.machines.provider.as_made().context("this provider's machines share nothing")?.maker;
         let front = maker.prepare().await?;
         let mut shared = maker.holdings().await?;
         shared.retain(|holding| holding.shared);
@@ -174,5 +178,24 @@ impl Run<'_> {
             }
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Another design would replace every machine, and another key would lock skeg out of it.
+    #[test]
+    fn a_stored_order_still_means_the_same_machine_and_keys() {
+        let record = Record::example();
+        let member = &record.members[0];
+        assert_eq!(record.design(member.pool(record.spec()).unwrap(), 1), record.ordered(member).unwrap().design);
+        let Made { login_key, host_key, .. } = record.made(member).unwrap();
+        assert_eq!(
+            login_key.public,
+            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPCayMqvAWIiIHOUnXwUbV+3OLwnY06sBB2qfe+buiqv"
+        );
+        assert_eq!(host_key.public, "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKkAXw/cG8cEdrBnflt8WJAsP1L/+ddgmVSNmldOTFer");
     }
 }

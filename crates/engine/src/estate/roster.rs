@@ -25,7 +25,7 @@ pub(crate) async fn enrol(
     sights: &BTreeMap<String, Sight>,
     roster: &mut Roster,
 ) -> Result<()> {
-    roster.found = run.machines.made.as_ref().map(|made| made.found()).unwrap_or_default();
+    roster.found = run.machines.provider.as_made().map(|made| made.found()).unwrap_or_default();
     let verdict = async |member: &Member| match sights.get(&member.name) {
         Some(Sight::Up(seen)) => Some(run.examine_made(record, member, seen).await),
         _ => None,
@@ -43,7 +43,7 @@ pub(crate) async fn enrol(
     note_versions(record, sights)?;
     for name in roster.found.keys() {
         if !record.estate_mut()?.machines.contains_key(name) {
-            record.admit(name.clone(), "", Ordered::default())?;
+            record.admit(name.clone(), "", Ordered::new(0, String::new())?)?;
         }
     }
     roster.api_answers =
@@ -78,7 +78,7 @@ fn rewrite_unmade(record: &mut Record, pool: Pool, found: &BTreeMap<String, Foun
         record.members.iter().filter(|member| member.pool == pool.name).filter(is_unmade).cloned().collect();
     for member in unmade {
         if let Some(old) = record.ordered(&member).filter(|old| old.design != record.design(pool, old.place)) {
-            let new = record.new_order(pool, old.place)?;
+            let new = Ordered::new(old.place, record.design(pool, old.place))?;
             record.estate_mut()?.machines.insert(member.name, new);
         }
     }
@@ -114,10 +114,6 @@ impl Record {
         seat(pool.size, &members.filter_map(occupant).collect::<Vec<_>>())
     }
 
-    fn new_order(&self, pool: Pool, place: u32) -> Result<Ordered> {
-        Ok(Ordered { place, token: skeg_pki::random_hex::<16>()?, design: self.design(pool, place), version: None })
-    }
-
     /// Adds a member for a new machine, numbered after all that the pool has, and returns its name.
     fn order(&mut self, pool: Pool, place: u32) -> Result<String> {
         let taken: BTreeSet<_> = self.estate_mut()?.machines.keys().cloned().collect();
@@ -125,7 +121,7 @@ impl Record {
         let next = names.iter().rposition(|name| taken.contains(name)).map_or(0, |last| last + 1);
         let free = names[next..].iter().chain(&names).find(|name| !taken.contains(*name));
         let name = free.with_context(|| format!("the pool `{}` has too many machines", pool.name))?;
-        self.admit(name.clone(), pool.name, self.new_order(pool, place)?)?;
+        self.admit(name.clone(), pool.name, Ordered::new(place, self.design(pool, place))?)?;
         Ok(name.clone())
     }
 
@@ -140,8 +136,8 @@ impl Record {
 
 impl Run<'_> {
     /// The member with its addresses, or all that keeps its machine from being a node.
-    pub async fn examine_made(&self, record: &Record, member: &Member, seen: &Seen) -> Result<Member> {
-        let found = self.machines.made.as_ref().and_then(|made| made.find(&member.name)).unwrap_or_default();
+    pub(super) async fn examine_made(&self, record: &Record, member: &Member, seen: &Seen) -> Result<Member> {
+        let found = self.machines.provider.as_made().and_then(|made| made.find(&member.name)).unwrap_or_default();
         let families = record.spec().network.families();
         let is_used = |address: &std::net::IpAddr| families.contains(&skeg_spec::Family::of(*address));
         let host = Host {

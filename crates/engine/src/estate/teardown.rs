@@ -1,4 +1,4 @@
-//! What a cluster has in its provider's account, found before it is deleted.
+//! What a cluster has at its provider, found before it is deleted.
 
 use std::time::Duration;
 
@@ -29,8 +29,11 @@ impl Record {
     /// With the credentials of another account nothing would be found, and the cluster would run on, forgotten.
     pub(crate) fn begin_teardown(&mut self, teardown: &Teardown, force: bool) -> Result<()> {
         let Some(estate) = &mut self.estate else { return Ok(()) };
+        let has_made_any = !estate.shared.is_empty() || self.members.iter().any(Member::has_addresses);
+        // An earlier `delete` may have removed it all.
+        let has_begun = estate.prepared_for.is_none();
         ensure!(
-            force || estate.shared.is_empty() || !teardown.doomed.is_empty(),
+            force || !has_made_any || has_begun || !teardown.doomed.is_empty(),
             "the provider has nothing of this cluster: use the credentials of the account that it was made in, \
              or pass --force to forget it"
         );
@@ -42,7 +45,10 @@ impl Record {
 impl Run<'_> {
     /// Also tells of what workloads made and is kept.
     pub async fn list_teardown(&self, opening: Opening) -> Result<Teardown> {
-        let Some(made) = &self.machines.made else { return Ok(Teardown::default()) };
+        let Some(made) = self.machines.provider.as_made() else {
+            let doomed = opening.record.members.into_iter().map(|member| member.name).collect();
+            return Ok(Teardown { doomed, balanced: None });
+        };
         let delay = made.maker.listing_delay().min(self.engine.options.timeout);
         if !delay.is_zero() && !opening.record.members.iter().all(Member::has_addresses) {
             self.engine
@@ -100,5 +106,20 @@ impl Run<'_> {
             outcome => _ = outcome?,
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As on KubeVirt under a hosted control plane, with a kubeconfig that has come to mean another cluster.
+    #[test]
+    fn machines_that_share_nothing_are_not_forgotten_where_none_is_found() {
+        let (mut record, nothing) = (Record::example(), Teardown::default());
+        record.estate.as_mut().unwrap().shared.clear();
+        assert!(record.begin_teardown(&nothing, false).unwrap_err().to_string().contains("--force"));
+        record.begin_teardown(&Teardown { doomed: vec!["a machine".into()], balanced: None }, false).unwrap();
+        record.begin_teardown(&nothing, false).unwrap();
     }
 }

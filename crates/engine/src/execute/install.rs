@@ -30,8 +30,8 @@ impl Executor<'_> {
 
     pub(super) async fn power_on(&self, member: &Member) -> Result<()> {
         let (record, provider) = (&self.survey.record, &self.run.machines.provider);
-        if record.estate.is_some() {
-            return self.power_on_made(member).await;
+        if provider.as_made().is_some() {
+            return self.run.start_made(record, member).await;
         }
         let release = record.release(self.survey.stage.nodes, skeg_spec::Arch::NATIVE)?;
         if release.programs.contains_key(&ProgramName::Nft) {
@@ -40,15 +40,6 @@ impl Executor<'_> {
             );
         }
         provider.start(&record.machine(member)).await
-    }
-
-    async fn power_on_made(&self, member: &Member) -> Result<()> {
-        let (record, machines) = (&self.survey.record, &self.run.machines);
-        let machine = record.machine(member);
-        machines.hang_up(&machine);
-        machines.provider.start(&machine).await?;
-        let seen = machines.see(&machine, machines.link(&machine).await?, skeg_providers::Power::On).await?;
-        self.run.examine_made(record, member, &seen).await.map(drop)
     }
 
     pub(super) async fn stage(&self, member: &Member, component: Component) -> Result<()> {

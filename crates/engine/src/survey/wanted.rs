@@ -64,7 +64,7 @@ impl Survey {
     }
 
     pub(super) fn wanted_levels(&self, run: &Run<'_>, member: &Member) -> Result<BTreeMap<Component, Wanted>> {
-        let for_new_machine = || run.machines.program_for(&self.record.machine(member));
+        let for_new_machine = || run.machines.provider.program_for(&member.name);
         let skeg: Option<Program> =
             self.seen(&member.name).map(|seen| seen.skeg.clone()).or_else(for_new_machine).map(|skeg| skeg.program);
         let (Some(skeg), Some(_)) = (skeg, self.arch(member)) else { return Ok(BTreeMap::new()) };

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use skeg_pki::SshKey;
 use skeg_protocol::ports;
 use skeg_spec::CONTROL_PLANE_POOL;
 
@@ -30,7 +31,9 @@ impl Hetzner {
         let zone = self.network_zone().await?;
         // The network goes first, since its name tells whether another cluster has this one's.
         let network = self.network(&zone).await?;
-        let key = self.ensure(Kind::Key, json!({"name": self.client.name, "public_key": self.client.login_key}));
+        // Hetzner lets this key in as root on every server, so nobody keeps its private half.
+        let unusable = SshKey::derive(&skeg_pki::random_hex::<32>()?.into(), "").public;
+        let key = self.ensure(Kind::Key, json!({"name": self.client.name, "public_key": unusable}));
         let (firewall, key, groups, front) =
             tokio::try_join!(self.firewall(), key, self.groups(), self.balancer(&network, &zone))?;
         Ok((Shared { network, firewall, key, groups }, front))

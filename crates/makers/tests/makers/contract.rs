@@ -49,7 +49,6 @@ pub fn client(name: &str, id: &str, spec: Value) -> Client {
         name: name.into(),
         id: format!("{id:0<32}"),
         spec: serde_json::from_value::<Spec>(spec).unwrap(),
-        login_key: SshKey::derive(&id.into(), "login").public,
         artifacts: skeg_artifacts::Artifacts::new(std::env::temp_dir().join("skeg-makers-test"), Arc::new(drop)),
         timeout: Duration::from_secs(60),
         notify: Arc::new(|line| println!("{line}")),
@@ -61,8 +60,8 @@ pub fn order(client: &Client, slot: u32, settings: &Value) -> Order {
     let (role, pool) = if slot == 0 { (Role::ControlPlane, "control-plane") } else { (Role::Worker, "general") };
     let (name, place) = (format!("{}-{pool}-{}", client.name, slot.max(1)), slot.max(1));
     let host_key = &SshKey::derive(&client.id.as_str().into(), &name);
-    let user_data =
-        UserData { hostname: &name, login_key: &client.login_key, host_key, authorized_keys: &[], own: None }.render();
+    let login_key = &SshKey::derive(&client.id.as_str().into(), "login").public;
+    let user_data = UserData { hostname: &name, login_key, host_key, authorized_keys: &[], own: None }.render();
     let (token, settings) = (format!("{}{slot:04}", client.id), serde_json::from_value(settings.clone()).unwrap());
     Order { name, role, pool: pool.into(), place, slot, token, settings, user_data }
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
-use skeg_kube::{object_path, refusal};
+use skeg_kube::{items, object_path, refusal};
 use skeg_render::Member;
 
 use crate::execute::Executor;
@@ -34,13 +34,12 @@ struct Probe {
 }
 
 fn probes(pod: &Value) -> Vec<Probe> {
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-    let is_ready = items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let is_ready = items(&pod["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True");
     let is_static = metadata["annotations"]["kubernetes.io/config.mirror"].is_string();
-    let containers = [items(&spec["containers"]), items(&spec["initContainers"])].concat();
-    let probed = containers.iter().filter(|container| container["readinessProbe"].is_object());
+    let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
+    let probed = containers.filter(|container| container["readinessProbe"].is_object());
     let probe = |container: &Value| Probe {
         pod: format!("/api/v1/namespaces/{}/pods/{}", text(&metadata["namespace"]), text(&metadata["name"])),
         uid: text(&metadata["uid"]),

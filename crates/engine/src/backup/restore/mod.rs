@@ -3,26 +3,29 @@
 //! Seeds are made beside whatever runs, so a failure up to there changes nothing. Then the intent is written, and
 //! until it is closed no other command plans a step.
 
+mod checks;
+mod seeds;
+
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
-use skeg_plan::{Action, Level};
-use skeg_protocol::calls::{DropSeeds, Retire, SeedEtcd, Stop};
+use skeg_plan::Action;
+use skeg_protocol::calls::{Retire, Stop};
 use skeg_protocol::paths::SNAPSHOTS;
-use skeg_protocol::{Connection, ProgramName};
-use skeg_render::{Member, peer_url};
+use skeg_render::Member;
 use skeg_spec::{Cluster, Component, Role, Version};
 
-use super::source::{Archive, RestoreFrom, Source};
-use super::{data_version, refuse_external_etcd};
+use super::refuse_external_etcd;
+use super::source::{Archive, RestoreFrom, Source, record_for};
 use crate::execute::Executor;
 use crate::machines::Sight;
 use crate::releases::{Fetch, Stage};
 use crate::run::{Opening, Run, Subject};
-use crate::survey::{Survey, level};
+use crate::survey::Survey;
 use crate::{Engine, Outcome, gather, refuse};
+use checks::refuse_absentees;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,7 +56,7 @@ impl Engine {
             RestoreFrom::Member(node) => (Source::Member(node), None),
             RestoreFrom::Backup { location, identity } => {
                 let archive = self.step(None, "check the backup", Archive::open(location, identity)).await?;
-                let record = archive.record_for(cluster)?;
+                let record = record_for(&archive.contents.record, cluster)?;
                 (Source::Archive(archive.into()), Some(record))
             }
         };
@@ -66,6 +69,14 @@ impl Engine {
 
 impl Run<'_> {
     async fn restore(&self, mut opening: Opening, source: &Source<'_>) -> Result<Outcome> {
+        // kubeadm's etcd would run on, with its data moved from under it.
+        if opening.record.adoption.is_some() {
+            refuse!(
+                "`{}` is still to be handed over from kubeadm; finish that with `skeg apply`, \
+                 or restore onto other hosts under another name",
+                opening.record.name()
+            );
+        }
         self.restores.store(true, Ordering::Relaxed);
         if let Source::Archive(archive) = source {
             archive.lend_keys(&mut opening.record)?;
@@ -84,7 +95,7 @@ impl Run<'_> {
             // Unboxed, these futures together overflow the stack of a debug build.
             let survey = Box::pin(self.prepare(survey, version)).await?;
             Box::pin(self.seed(&survey, source, &id)).await?;
-            Box::pin(self.retire(survey, version, id, source)).await?;
+            Box::pin(self.retire(survey, version, &id, source)).await?;
         }
         let outcome = Box::pin(self.converge(self.look_again().await?)).await?;
         let mut any_departed = false;
@@ -104,53 +115,6 @@ impl Run<'_> {
         Box::pin(self.converge(self.look_again().await?)).await
     }
 
-    /// All that can be known with nothing touched. Returns the version to restore at, with its programs pinned.
-    async fn check(&self, survey: &mut Survey, source: &Source<'_>, is_repeat: bool) -> Result<Version> {
-        refuse_absentees(survey)?;
-        let (data, what) = match source {
-            Source::Archive(archive) => {
-                let manifest = &archive.contents.manifest;
-                (manifest.version, format!("its backup of {}", manifest.created))
-            }
-            Source::Member(node) => {
-                let levels = match &survey.hosted {
-                    Some(view) => view.check_survivor(&survey.record, node).map(|()| view.levels())?,
-                    None => check_survivor(survey, node, is_repeat)?,
-                };
-                let has_quorum = survey.hosted.as_ref().map_or(survey.view.etcd.is_some(), |view| view.has_quorum());
-                if has_quorum && !is_repeat {
-                    refuse!("etcd has a quorum, so there is nothing to recover; `skeg apply` replaces lost members");
-                }
-                (data_version(&survey.record, levels.into_iter())?, format!("what `{node}` holds"))
-            }
-        };
-        let mut wanted = survey.record.clone();
-        (wanted.version, wanted.settled) = (data, Some(data));
-        if let Some(request) = wanted.spec().version.filter(|request| request.minor != data.minor) {
-            refuse!(
-                "the data is of Kubernetes {data}, but the file asks for 1.{}; \
-                 restore with `version: {data}`, and upgrade afterwards",
-                request.minor
-            );
-        }
-        self.engine.resolve(&mut wanted).await?;
-        for arch in survey.arches() {
-            self.engine.pin(&mut survey.record, wanted.version, arch, Fetch::Yes).await?;
-        }
-        let is_in_use = |sight: &Sight| {
-            matches!(sight, Sight::Off) || sight.observation().is_some_and(|seen| !seen.services.is_empty())
-        };
-        if survey.roster.sights.values().any(is_in_use) || survey.hosted.as_ref().is_some_and(|it| it.has_data) {
-            let name = survey.record.name();
-            self.engine.ui.confirm(&format!("this stops `{name}`, and replaces all its objects with {what}"))?;
-        }
-        // With no data anywhere, this is what keeps `apply` from founding an empty cluster with these keys.
-        survey.record.founded = true;
-        self.save(&survey.record).await?;
-        self.announce(format!("restore {what}")).await?;
-        Ok(wanted.version)
-    }
-
     /// Has every machine running.
     async fn prepare(&self, mut survey: Survey, version: Version) -> Result<Survey> {
         survey.stage = Stage::of(version);
@@ -163,7 +127,7 @@ impl Run<'_> {
             Sight::Off => Some((node, Action::PowerOn)),
             _ => None,
         });
-        let (executor, is_made) = (Executor::new(self, &survey), survey.record.estate.is_some());
+        let (executor, is_made) = (Executor::new(self, &survey), self.machines.provider.as_made().is_some());
         if is_made {
             executor.perform_on_cluster(Action::MakeShared).await?;
         }
@@ -180,44 +144,8 @@ impl Run<'_> {
         Ok(survey)
     }
 
-    async fn seed(&self, survey: &Survey, source: &Source<'_>, id: &str) -> Result<()> {
-        let (record, executor, revision_bump) = (&survey.record, Executor::new(self, survey), source.revision_bump());
-        let founders: Vec<_> = survey.working().filter(|(member, _)| member.role == Role::ControlPlane).collect();
-        let peers: Vec<_> =
-            founders.iter().map(|(member, _)| format!("{}={}", member.name, peer_url(member))).collect();
-        let connect = async |member| self.machines.connect(&record.machine(member)).await;
-        let seed = async |(member, seen)| {
-            let target = survey.target(member, seen, survey.stage.level(Component::Etcd))?;
-            let (name, etcd) = (&member.name, target.programs(Component::Etcd)[0].clone());
-            if seen.observation.identity.is_none() {
-                executor.perform(name, Action::Claim).await?;
-            }
-            if !seen.observation.programs.contains(&etcd.folder()) {
-                executor.perform(name, Action::Stage { component: Component::Etcd }).await?;
-            }
-            let call = |size| SeedEtcd {
-                id: id.into(),
-                etcd,
-                size,
-                has_checksum: matches!(source, Source::Archive(_)),
-                name: name.clone(),
-                peer_url: peer_url(member),
-                founders: peers.clone(),
-                revision_bump,
-            };
-            let connection = connect(member).await?;
-            let reach = async |node: &str| self.machines.connect(&record.machine(record.member(node)?)).await;
-            self.engine.step(Some(name), "prepare the restored data", source.send(reach, id, &connection, call)).await
-        };
-        let seeded = gather(join_all(founders.iter().copied().map(seed)).await);
-        if seeded.is_err() {
-            join_all(founders.iter().map(async |(member, _)| connect(member).await?.call(DropSeeds).await)).await;
-        }
-        seeded.map(drop)
-    }
-
     /// Writes the intent, and ends the old cluster.
-    async fn retire(&self, survey: Survey, version: Version, id: String, source: &Source<'_>) -> Result<()> {
+    async fn retire(&self, survey: Survey, version: Version, id: &str, source: &Source<'_>) -> Result<()> {
         let mut record = survey.record.clone();
         let mut departed = record.restoring.take().map_or_else(Vec::new, |earlier| earlier.departed);
         for member in record.members.extract_if(.., |member| !survey.roster.staying.contains(&member.name)) {
@@ -228,10 +156,13 @@ impl Run<'_> {
                 _ => departed.push(member),
             }
         }
-        let (origin, seed) = (source, id.clone());
-        let (source, command) = (source.id(), self.engine.options.command.clone());
-        record.restoring =
-            Some(Restoring { id, source, command, progress: Progress::Retiring, departed: departed.clone() });
+        record.restoring = Some(Restoring {
+            id: id.into(),
+            source: source.id(),
+            command: self.engine.options.command.clone(),
+            progress: Progress::Retiring,
+            departed: departed.clone(),
+        });
         (record.version, record.settled, record.previous) = (version, Some(version), None);
         (record.founded, record.roll_open) = (false, false);
         record.founders = record.control_planes().map(|member| member.name.clone()).collect();
@@ -264,34 +195,8 @@ impl Run<'_> {
         let old = record.members.iter().chain(&departed).filter(is_ours).filter(in_reach);
         let retiring = old.map(|member| self.engine.step(Some(&member.name), "stop the old cluster", retire(member)));
         gather(join_all(retiring).await)?;
-        self.seed_hosted(&survey, origin, &seed).await?;
+        self.seed_hosted(&survey, source, id).await?;
         self.note_progress(Progress::Founding).await
-    }
-
-    /// A pod's volume is in reach only while a pod runs, so these seeds are made once the old pods have stopped.
-    async fn seed_hosted(&self, survey: &Survey, source: &Source<'_>, id: &str) -> Result<()> {
-        let (record, Ok(tenant)) = (&survey.record, survey.record.tenant()) else { return Ok(()) };
-        let etcd = &record.release(survey.stage.nodes, tenant.hosted.arch())?.programs[&ProgramName::Etcd];
-        let volumes = self.engine.step(None, "stop the old control plane", self.open_hosted_volumes(survey)).await?;
-        let revision_bump = source.revision_bump();
-        let seed = async |(name, connection): &(String, Connection)| {
-            let call = |size| SeedEtcd {
-                id: id.into(),
-                etcd: etcd.clone(),
-                size,
-                has_checksum: matches!(source, Source::Archive(_)),
-                name: name.clone(),
-                peer_url: tenant.peer_url(name),
-                founders: tenant.peers(),
-                revision_bump,
-            };
-            // On one connection, the survivor copies its database once for all.
-            let reach =
-                async |pod: &str| Ok(volumes.iter().find(|(name, _)| name == pod).context("no such pod")?.1.clone());
-            let sending = source.send(reach, id, connection, call);
-            self.engine.step(Some(name), "prepare the restored data", sending).await
-        };
-        gather(join_all(volumes.iter().map(seed)).await).map(drop)
     }
 
     pub(super) async fn note_progress(&self, progress: Progress) -> Result<()> {
@@ -306,28 +211,4 @@ fn can_go_on(restoring: &Restoring, survey: &Survey) -> bool {
     restoring.progress > Progress::Retiring
         && survey.record.founded
         && (has_data || is_off || survey.hosted.as_ref().is_some_and(|it| it.has_data))
-}
-
-/// Returns the levels of the API servers that may have written to its data.
-fn check_survivor(survey: &Survey, node: &str, is_repeat: bool) -> Result<Vec<Level>> {
-    survey.record.member(node)?;
-    let is_off = matches!(survey.roster.sights[node], Sight::Off);
-    if !(is_repeat || is_off || survey.seen(node).is_some_and(|seen| seen.observation.etcd_data)) {
-        refuse!("`{node}` is out of reach, or holds no etcd data");
-    }
-    let seen = survey.roster.sights.values().filter_map(Sight::observation);
-    Ok(seen.filter_map(|seen| seen.services.get(&Component::ApiServer)).map(level).collect())
-}
-
-fn refuse_absentees(survey: &Survey) -> Result<()> {
-    let members = survey.roster.staying.iter().filter_map(|node| match &survey.roster.sights[node] {
-        Sight::Unusable(why) => Some(format!("{node}: {why}")),
-        _ => None,
-    });
-    let outsiders = survey.roster.outsiders.iter().map(|(address, _, why)| format!("{address}: {why}"));
-    let problems: Vec<_> = members.chain(outsiders).collect();
-    if !problems.is_empty() {
-        bail!("a restore needs every host in the file; nothing was changed\n{}", problems.join("\n"));
-    }
-    Ok(())
 }
