@@ -4,6 +4,8 @@
 pub mod emulated;
 pub mod site;
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
 use crate::lab::{self, Hosts, Lab};
@@ -52,6 +54,9 @@ fn a_cluster_comes_and_goes_although_skeg_is_killed_after_every_change() {
         let host_key = inside("cut -d' ' -f2 /etc/ssh/ssh_host_ed25519_key.pub");
         let first_key = inside("grep -a ed25519_public /var/lib/cloud/instance/cloud-config.txt");
         assert!(host_key.starts_with("AAAA") && !first_key.contains(&host_key));
+        let [one, other] = ["control-plane", "general"]
+            .map(|pool| site.skeg(&format!("ssh prod prod-{pool}-1 -- cat .ssh/authorized_keys")).ok());
+        assert!(one.starts_with("ssh-ed25519 ") && one != other);
 
         let elsewhere = Cloud::<Hetzner>::start(Box::new(|_, _| {}));
         let blank = elsewhere.account();
@@ -70,6 +75,18 @@ fn a_cluster_comes_and_goes_although_skeg_is_killed_after_every_change() {
         site.cluster.kubectl(r#"patch service shop --type merge -p {"metadata":{"finalizers":null}}"#).ok();
         assert!((0..30).any(|_| !site.kill_at(1, Request::changes, site.skeg("delete prod --yes"), || false)));
         site.assert_is_gone();
+    });
+}
+
+#[test]
+fn delete_waits_until_aws_lists_what_a_killed_apply_made() {
+    lab::run(Hosts::none(), |lab| {
+        let site = Site::<Aws>::new(lab, 1, 0);
+        site.cloud.state().service.lag = 0;
+        assert!(site.kill_at(1, |request| request.get("Action") == "CreateVpc", site.apply(), || false));
+        site.cloud.state().service.lags_until = Instant::now() + Duration::from_secs(2);
+        let asked = site.skeg("delete prod --timeout 2s").output().stderr;
+        assert!(asked.contains("waiting 2 s") && asked.contains("VPC vpc-"), "{asked}");
     });
 }
 

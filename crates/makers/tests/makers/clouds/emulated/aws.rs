@@ -1,6 +1,7 @@
 //! What moto lacks of AWS: client tokens, pages, listings that lag, states that pass, and refusals of things in use.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -35,6 +36,8 @@ pub struct Aws {
     pub page_size: usize,
     /// For how many calls something new is unknown, and an instance is between states.
     pub lag: usize,
+    /// Until then, it is unknown however many calls there are.
+    pub lags_until: Instant,
     /// Counts calls.
     clock: usize,
     /// When each new thing will be known.
@@ -70,7 +73,7 @@ impl Aws {
     }
 
     fn is_unknown(&self, id: &str) -> bool {
-        self.unknown.get(id).is_some_and(|known| *known > self.clock)
+        self.unknown.get(id).is_some_and(|known| *known > self.clock || Instant::now() < self.lags_until)
     }
 
     fn is_in_use(&self, request: &Request) -> bool {
@@ -175,7 +178,16 @@ impl Service for Aws {
 
     fn new(switch: Switch) -> Self {
         let (clock, unknown, instances) = Default::default();
-        Self { moto: Moto::start(), page_size: 2, lag: 3, clock, unknown, instances, switch }
+        Self {
+            moto: Moto::start(),
+            page_size: 2,
+            lag: 3,
+            lags_until: Instant::now(),
+            clock,
+            unknown,
+            instances,
+            switch,
+        }
     }
 
     fn answer(&mut self, request: &Request) -> Reply {
