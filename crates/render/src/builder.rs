@@ -209,6 +209,8 @@ impl<'a> Builder<'a> {
     fn bypass_proxy(&mut self) {
         let spec = self.cluster.spec;
         let has_proxy = self.env.keys().any(|name| matches!(&*name.to_uppercase(), "HTTP_PROXY" | "HTTPS_PROXY"));
+        let given: Vec<_> = ["NO_PROXY", "no_proxy"].iter().filter_map(|name| self.env.get(*name).cloned()).collect();
+        let may_use_proxy = has_proxy || !given.is_empty() || self.component == Component::Containerd;
         let links = self.target.member.addresses.iter().map(ipnet::IpNet::trunc);
         let ranges = links.chain(spec.network.pod_ranges()).chain(spec.network.service_ranges());
         let bypass = (["localhost", "127.0.0.0/8", "::1", ".svc"].map(String::from).into_iter())
@@ -216,10 +218,10 @@ impl<'a> Builder<'a> {
             .chain(ranges.map(|range| range.to_string()))
             .chain(self.cluster.virtual_ip.map(|address| address.to_string()))
             .chain(spec.control_plane.endpoint_parts().map(|(host, _)| host))
-            .chain(spec.proxy.no_proxy.iter().cloned());
+            .chain(spec.proxy.no_proxy.iter().cloned())
+            .chain(given.into_iter().filter(|list| !list.is_empty()));
         // A proxy that the host sets for all services must not catch the cluster's own traffic.
-        let fallback = if has_proxy || self.component == Component::Containerd { joined(bypass) } else { "*".into() };
-        self.env.entry("NO_PROXY".into()).or_insert(fallback);
+        self.env.insert("NO_PROXY".into(), if may_use_proxy { joined(bypass) } else { "*".into() });
     }
 }
 

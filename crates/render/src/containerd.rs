@@ -6,6 +6,7 @@ use skeg_protocol::{CNI_PLUGINS, Facts, Probe, ProgramName, Service, paths};
 use skeg_spec::Source;
 
 use crate::builder::Builder;
+use crate::toml_text;
 
 /// Each of these probes for a file system or makes folders at start, and Kubernetes needs none of them.
 const UNUSED_PLUGINS: [&str; 6] = [
@@ -35,11 +36,11 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
         service.env.extend(url.clone().map(|url| (name.into(), url)));
     }
     let major = service.programs.first().map_or(2, |program| program.version.major);
-    let registry = crate::registries::configure(&mut service)?;
+    let registry = crate::registries::configure(&mut service, major)?;
     let (facts, sandbox) = (service.target.facts, &service.target.release.sandbox.reference);
     let config = config(major, facts, has_systemd_cgroups(&service), sandbox, registry);
     let config = service.overridden(config);
-    let config = toml::to_string(&config).context("containerd's configuration cannot be written as TOML")?;
+    let config = toml_text::document(&config).context("containerd's configuration cannot be written as TOML")?;
     let config = service.private_file("/etc/containerd/config.toml", config);
     service.flag("config", config);
     service.apply_flag_overrides();
@@ -49,10 +50,11 @@ pub(crate) fn containerd(mut service: Builder) -> Result<Service> {
 /// The runtime and the kubelet must have one driver, so the user's choice for the kubelet counts for both.
 fn has_systemd_cgroups(service: &Builder) -> bool {
     let spec = service.cluster.spec;
-    let kubelets =
-        service.target.member.pool(spec).map(|pool| pool.kubelet).into_iter().chain([&spec.components.kubelet]);
-    let mut chosen = kubelets.filter_map(|kubelet| kubelet.config.get("cgroupDriver"));
-    chosen.next().map_or(service.target.facts.systemd, |driver| driver == "systemd")
+    let of_pool = service.target.member.pool(spec).map(|pool| pool.kubelet);
+    let kubelets = || of_pool.into_iter().chain([&spec.components.kubelet]);
+    let by_flag = kubelets().find_map(|kubelet| kubelet.flags.get("cgroup-driver").map(String::as_str));
+    let chosen = by_flag.or_else(|| kubelets().find_map(|kubelet| kubelet.config.get("cgroupDriver")?.as_str()));
+    chosen.map_or(service.target.facts.systemd, |driver| driver == "systemd")
 }
 
 fn config(major: u32, facts: &Facts, systemd: bool, sandbox: &str, registry: Value) -> Value {

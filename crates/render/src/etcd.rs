@@ -72,6 +72,9 @@ pub(crate) fn etcd(mut service: Builder) -> Result<Service> {
     if let Some(&program) = service.programs.first() {
         ["etcdctl", "etcdutl"].into_iter().for_each(|tool| service.link(paths::BIN, program, tool));
     }
+    // etcd refuses to start with a setting that is given both ways.
+    let variables = &service.cluster.spec.components.etcd.env;
+    service.flags.retain(|flag, _| !variables.contains_key(&format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))));
     service.apply_flag_overrides();
     // A full database is for the operator to mend; restarting its member would not.
     service.finish(&["etcd"], Probe::Http(format!("{metrics_url}/health?exclude=NOSPACE")))

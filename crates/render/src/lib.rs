@@ -14,6 +14,7 @@ mod member;
 pub mod objects;
 mod registries;
 mod security;
+mod toml_text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

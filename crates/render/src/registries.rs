@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use skeg_spec::{Endpoint, Registry};
 
 use crate::builder::Builder;
+use crate::toml_text::quoted;
 
 const FOLDER: &str = "/etc/containerd/certs.d";
 
@@ -12,7 +13,7 @@ const FOLDER: &str = "/etc/containerd/certs.d";
 ///
 /// Logins go there because containerd picks them by the host that it is talking to. One given to the kubelet would
 /// also be sent to every mirror.
-pub(crate) fn configure(service: &mut Builder) -> Result<Value> {
+pub(crate) fn configure(service: &mut Builder, major: u32) -> Result<Value> {
     let (registries, mut section) = (&service.cluster.spec.registries, json!({"config_path": FOLDER}));
     for registry in registries {
         if let Some(file) = &registry.ca_file {
@@ -22,7 +23,7 @@ pub(crate) fn configure(service: &mut Builder) -> Result<Value> {
             let login = json!({"username": username, "password": service.input(file)?});
             section["configs"][Registry::api_host(&registry.host)]["auth"] = login;
         }
-        service.public_file(&path(registry, "hosts.toml"), hosts(registries, registry));
+        service.public_file(&path(registry, "hosts.toml"), hosts(registries, registry, major));
     }
     Ok(section)
 }
@@ -32,8 +33,7 @@ fn path(registry: &Registry, file: &str) -> String {
 }
 
 /// containerd tries each `host` in the order of the text, and then the `server`, which defaults to the registry.
-fn hosts(registries: &[Registry], registry: &Registry) -> String {
-    let quoted = |text: &str| toml::Value::from(text).to_string();
+fn hosts(registries: &[Registry], registry: &Registry, major: u32) -> String {
     let settings = |endpoint: &Endpoint| {
         let trusted = endpoint.settings.filter(|its| its.ca_file.is_some());
         let ca = trusted.map(|its| format!("ca = {}\n", quoted(&path(its, "ca.crt")))).unwrap_or_default();
@@ -43,7 +43,13 @@ fn hosts(registries: &[Registry], registry: &Registry) -> String {
     let server = endpoints.pop_if(|_| registry.host != Registry::ANY || registry.mirrors_only);
     let server = server.map(|server| format!("server = {}\n{}", quoted(&server.api), settings(&server)));
     let mirror = |mirror: &Endpoint| {
-        format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{}", quoted(&mirror.api), settings(mirror))
+        let (name, lines) =
+            (quoted(&mirror.api), format!("capabilities = [\"pull\", \"resolve\"]\n{}", settings(mirror)));
+        // containerd 1 ignores the whole file if a heading has an IPv6 address, and 2 sees only hosts with a heading.
+        match major {
+            1 => lines.lines().map(|line| format!("{name}.{line}\n")).collect(),
+            _ => format!("\n[host.{name}]\n{lines}"),
+        }
     };
     format!("{}\n[host]\n{}", server.unwrap_or_default(), endpoints.iter().map(mirror).collect::<String>())
 }
@@ -63,7 +69,8 @@ mod tests {
         ]))
         .unwrap();
         let asked = |number: usize| {
-            let text = hosts(&registries, &registries[number]);
+            let [dotted, text] = [1, 2].map(|major| hosts(&registries, &registries[number], major));
+            assert_eq!(dotted.parse::<toml::Table>().unwrap(), text.parse::<toml::Table>().unwrap());
             let server = text.parse::<toml::Table>().unwrap().get("server").map(ToString::to_string);
             let listed = text.lines().filter_map(|line| line.strip_prefix("[host.")?.strip_suffix(']'));
             listed.chain(server.as_deref()).collect::<Vec<_>>().join(" ").replace('"', "")
@@ -71,6 +78,6 @@ mod tests {
         let both = "https://z.example.com/v2/hub http://a.example.com:5000/v2";
         assert_eq!(asked(0), format!("{both} https://registry-1.docker.io/v2"));
         assert_eq!([asked(1), asked(2)], [both, both]);
-        assert_eq!(hosts(&registries, &registries[0]).matches("certs.d/z.example.com/ca.crt").count(), 1);
+        assert_eq!(hosts(&registries, &registries[0], 2).matches("certs.d/z.example.com/ca.crt").count(), 1);
     }
 }

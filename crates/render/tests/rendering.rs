@@ -119,3 +119,36 @@ fn a_further_admission_plugin_leaves_kubelets_restricted() {
     let command = &render(&spec, &two_nodes(), 0)[&Component::ApiServer].command;
     assert!(command.contains(&"--enable-admission-plugins=AlwaysPullImages,NodeRestriction".into()));
 }
+
+#[test]
+fn a_components_own_exceptions_from_the_proxy_join_the_clusters() {
+    for name in ["NO_PROXY", "no_proxy"] {
+        let spec = spec(&format!("components: {{containerd: {{env: {{{name}: .example.com}}}}}}"));
+        let bypass = &render(&spec, &two_nodes(), 1)[&Component::Containerd].env["NO_PROXY"];
+        assert!(bypass.contains(",10.96.0.0/12,") && bypass.ends_with(",.example.com"), "{bypass}");
+    }
+}
+
+#[test]
+fn a_variable_of_etcd_takes_the_place_of_skegs_flag() {
+    let spec = spec("components: {etcd: {env: {ETCD_SNAPSHOT_COUNT: 500}}}");
+    assert!(!render(&spec, &two_nodes(), 0)[&Component::Etcd].command.concat().contains("--snapshot-count"));
+}
+
+#[test]
+fn containerd_follows_the_kubelets_cgroup_driver_however_that_is_chosen() {
+    for choice in ["flags: {cgroup-driver: cgroupfs}", "config: {cgroupDriver: cgroupfs}"] {
+        let services = render(&spec(&format!("components: {{kubelet: {{{choice}}}}}")), &two_nodes(), 1);
+        let config = &services[&Component::Containerd].files["/etc/containerd/config.toml"].content;
+        assert!(config.expose().contains("SystemdCgroup = false"), "{choice}");
+    }
+}
+
+#[test]
+fn a_flag_a_variable_and_a_file_reach_the_service_as_written() {
+    let text = r#"a b; $(id) %n "c" \ #"#;
+    let overrides = format!("flags: {{x: '{text}'}}, env: {{X: '{text}'}}, files: [{{path: '/{text}', content: y}}]");
+    let services = render(&spec(&format!("components: {{kubelet: {{{overrides}}}}}")), &two_nodes(), 1);
+    let Service { command, env, files, .. } = &services[&Component::Kubelet];
+    assert!(command.contains(&format!("--x={text}")) && env["X"] == text && files.contains_key(&format!("/{text}")));
+}

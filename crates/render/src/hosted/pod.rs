@@ -215,3 +215,20 @@ fn mounts(component: Component) -> Vec<Value> {
     }
     mounts
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubelet_finds_no_variable_in_a_flag_or_a_value() {
+        let text = "$(SKEG_POD) $$";
+        let service = json!({
+            "component": "etcd", "version": "3.5.16", "command": [text], "env": {"A": text},
+            "files": {}, "links": {}, "certificates": {}, "needs": [], "health": {"http": ""},
+        });
+        let service = serde_json::from_value(service).unwrap();
+        assert_eq!(plain_container(&service, "image")["args"][0], "$$(SKEG_POD) $$$$");
+        assert_eq!(environment(&service).next().unwrap()["value"], "$$(SKEG_POD) $$$$");
+    }
+}
