@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-const PREFIX: &str = ".draft-";
+/// A draft may lie in a folder of the user's, where nothing else must be taken for an abandoned one.
+const PREFIX: &str = ".draft-of-skeg-";
 
 /// A folder that goes when dropped or, after a kill, when the next one is made beside it.
 pub struct Draft {

@@ -160,8 +160,9 @@ async fn entries_that_escape_or_differ_from_the_list_are_refused() {
 }
 
 #[tokio::test]
-async fn a_failed_creation_leaves_the_former_bundle() {
+async fn a_failed_creation_leaves_the_former_bundle_and_what_is_beside_it() {
     let site = Site::new();
+    fs::create_dir(site.path(".draft-of-mine")).unwrap();
     let former = create(&site, wanted(&site).await).await.unwrap();
     let contents = skeg_artifacts::ImageContents { arch: Arch::Arm64, ..image_of(&site.path("bin/pause")) };
     pack_image(&contents, &site.path("foreign.tar")).unwrap();
@@ -169,6 +170,7 @@ async fn a_failed_creation_leaves_the_former_bundle() {
         assert_fails(create(&site, Wanted { archives: vec![site.path(archive)], ..wanted(&site).await }).await, why);
     }
     assert_eq!(Bundle::verify(&former.path).unwrap(), former);
+    assert!(site.path(".draft-of-mine").exists());
 }
 
 #[tokio::test]

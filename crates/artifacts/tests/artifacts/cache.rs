@@ -115,7 +115,7 @@ async fn what_one_mirror_gave_is_not_taken_for_another_origin() {
 #[tokio::test]
 async fn the_drafts_of_a_killed_run_are_cleared() {
     let site = Site::new();
-    fs::create_dir_all(site.path("cache/v1/drafts/.draft-killed/files")).unwrap();
+    fs::create_dir_all(site.path("cache/v1/drafts/.draft-of-skeg-killed/files")).unwrap();
     site.release().await.unwrap();
     assert_eq!(fs::read_dir(site.path("cache/v1/drafts")).unwrap().count(), 0);
 }
