@@ -44,20 +44,25 @@ impl<'a> Firewall<'a> {
         self.set_firewalld_zone(wanted)
     }
 
-    fn list(&self, what: &[&str], kind: &str) -> Result<Vec<Value>> {
-        let listing = command::run(&self.nft, &[&["--json", "list"], what].concat(), "")?;
+    /// In JSON, since nft reads its arguments as a script, and others' tables can have any name.
+    fn run_json(&self, commands: &[Value]) -> Result<String> {
+        command::run(&self.nft, &["--json", "-f", "-"], &json!({"nftables": commands}).to_string())
+    }
+
+    fn list(&self, what: Value, kind: &str) -> Result<Vec<Value>> {
+        let listing = self.run_json(&[json!({"list": what})])?;
         let listing: Value = serde_json::from_str(&listing).context("unreadable listing from nft")?;
         Ok(listing["nftables"].as_array().into_iter().flatten().filter_map(|item| item.get(kind).cloned()).collect())
     }
 
     fn set_nftables_exceptions(&self, wanted: bool) -> Result<()> {
         let mut changes = Vec::new();
-        for chain in self.list(&["chains"], "chain")? {
+        for chain in self.list(json!({"chains": {}}), "chain")? {
             let [family, table, name] = ["family", "table", "name"].map(|key| chain[key].as_str().unwrap_or_default());
             if chain["hook"] != "forward" || !["ip", "ip6", "inet"].contains(&family) || table.starts_with("skeg") {
                 continue;
             }
-            let rules = self.list(&["chain", family, table, name], "rule")?;
+            let rules = self.list(json!({"chain": {"family": family, "table": table, "name": name}}), "rule")?;
             for rule in rules.iter().filter(|rule| rule["comment"] == self.label) {
                 let rule = json!({"family": family, "table": table, "chain": name, "handle": rule["handle"]});
                 changes.push(json!({"delete": {"rule": rule}}));
@@ -72,7 +77,7 @@ impl<'a> Firewall<'a> {
             }
         }
         if !changes.is_empty() {
-            command::run(&self.nft, &["--json", "-f", "-"], &json!({"nftables": changes}).to_string())?;
+            self.run_json(&changes)?;
         }
         Ok(())
     }
