@@ -91,3 +91,17 @@ pub fn exec(program: &str, state: &State, sockets: &[BorrowedFd]) -> Result<Infa
     mark(FdFlags::CLOEXEC)?;
     Err(error).with_context(|| format!("cannot run {program}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The agent of any earlier release may be the one that hands over.
+    #[test]
+    fn a_note_of_format_1_is_read_in_full() {
+        let note = r#"{"format": 1, "program": "/skeg", "descriptors": [3, 4, 5], "state": {"listeners": [3],
+            "connections": [[4, 5]], "readyServers": ["10.0.0.1:6444"], "heldAddress": "10.0.0.100"}}"#;
+        let Note { format, state, .. } = serde_json::from_str(note).unwrap();
+        assert_eq!((format, serde_json::to_value(State::deserialize(&state).unwrap()).unwrap()), (FORMAT, state));
+    }
+}

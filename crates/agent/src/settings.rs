@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use skeg_protocol::agent::{Config, FORMAT};
+use skeg_protocol::format::parse_versioned;
 use skeg_protocol::{paths, sha256};
 
 pub struct Settings {
@@ -13,9 +14,7 @@ pub struct Settings {
 
 pub fn load() -> Result<Settings> {
     read(|bytes| {
-        let Preamble { format, .. } = serde_json::from_slice(bytes)?;
-        ensure!(format == FORMAT, "it has format {format}, and this agent reads format {FORMAT}");
-        let config: Config = serde_json::from_slice(bytes)?;
+        let config: Config = parse_versioned(bytes, FORMAT)?;
         ensure!(!config.addresses.is_empty(), "the node has no address");
         if let Some(shared) = &config.virtual_ip {
             ensure!(!config.addresses.contains(&shared.address), "the virtual IP is this node's own address");
@@ -32,7 +31,6 @@ pub fn program() -> Result<String> {
 /// What every format has.
 #[derive(Deserialize)]
 struct Preamble {
-    format: u32,
     program: String,
 }
 

@@ -239,3 +239,15 @@ impl Cluster {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_clusters_record_of_format_1_opens() {
+        let hierarchy = serde_json::json!({"controllers": "", "mount_point": "/sys/fs/cgroup", "folder": "/a"});
+        crate::files::tests::assert_opens::<super::Record>(serde_json::json!({
+            "cgroup": {"hierarchies": [hierarchy], "scope": "skeg0123456789.scope"},
+            "dns_relay": {"pid": 7, "started": 100, "boot": "b"}, "firewall": true, "up": true,
+        }));
+    }
+}

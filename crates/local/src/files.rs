@@ -4,11 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use skeg_protocol::{format, mounts};
 
-use crate::{mounts, wait};
+use crate::wait;
 
 const RECORD_FORMAT: u32 = 1;
 
@@ -110,9 +111,9 @@ struct Versioned<T> {
 pub fn read_record<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     let read = || {
         let bytes = optional(fs::read(path))?.unwrap_or_default();
-        let Ok(Versioned { format, record }) = serde_json::from_slice(&bytes) else { return Ok(T::default()) };
-        ensure!(format == RECORD_FORMAT, "it has format {format}, which needs a newer skeg");
-        Ok(serde_json::from_value(record)?)
+        format::refuse_newer(&bytes, RECORD_FORMAT)?;
+        let Ok(Versioned { record, .. }) = serde_json::from_slice(&bytes) else { return Ok(T::default()) };
+        anyhow::Ok(serde_json::from_value(record)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -125,8 +126,18 @@ pub fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    /// Nodes outlive the skeg that started them, so an example of format 1 never changes.
+    #[track_caller]
+    pub fn assert_opens<T: Serialize + DeserializeOwned + Default>(record: Value) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(&file, json!({"format": 1, "record": record}).to_string()).unwrap();
+        assert_eq!(json!(read_record::<T>(file.path()).unwrap()), record);
+    }
 
     #[test]
     fn a_torn_record_is_empty_and_a_newer_one_is_refused() {
@@ -136,7 +147,7 @@ mod tests {
         assert_eq!(read_record::<u32>(&path).unwrap(), 7);
         write(&path, "\0\0\0").unwrap();
         assert_eq!(read_record::<u32>(&path).unwrap(), 0);
-        write(&path, r#"{"format": 2, "record": []}"#).unwrap();
+        write(&path, r#"{"format": 2, "other": []}"#).unwrap();
         assert!(format!("{:#}", read_record::<u32>(&path).unwrap_err()).contains("newer skeg"));
     }
 }

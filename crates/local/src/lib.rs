@@ -9,7 +9,6 @@ mod enter;
 mod files;
 mod init;
 mod machine;
-mod mounts;
 mod network;
 mod process;
 mod programs;

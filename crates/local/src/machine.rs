@@ -41,7 +41,6 @@ struct Record {
     link: String,
     mounts: Vec<Mount>,
     relays: Vec<(PortMapping, Process)>,
-    #[serde(default)]
     outlets: Vec<(Outlet, Process)>,
 }
 
@@ -240,5 +239,20 @@ impl<'a> Machine<'a> {
         files::remove_tree(&doomed)?;
         files::optional(fs::rename(&self.folder, &doomed))?;
         files::remove_tree(&doomed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_nodes_record_of_format_1_opens() {
+        let process = serde_json::json!({"pid": 7, "started": 100, "boot": "b"});
+        crate::files::tests::assert_opens::<super::Record>(serde_json::json!({
+            "init": process, "booted": true, "link": "node0a00000a",
+            "cgroup": {"hierarchies": [], "scope": null},
+            "mounts": [{"hostPath": "/a", "nodePath": "/b", "readOnly": true}],
+            "relays": [[{"hostPort": 80, "nodePort": 30080, "listenAddress": "::1", "protocol": "UDP"}, process]],
+            "outlets": [[{"node_port": 6444, "host": "10.0.0.1", "port": 30443}, process]],
+        }));
     }
 }

@@ -10,11 +10,9 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use skeg_protocol::files;
+use skeg_protocol::files::{self, DRAFT_PREFIX};
+use skeg_protocol::format;
 use tempfile::TempPath;
-
-/// Starts the name of a file that is not in place yet.
-pub const DRAFT_PREFIX: &str = ".skeg-";
 
 /// What should be at a path.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,8 +123,17 @@ pub fn peek(path: impl AsRef<Path>) -> String {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<Option<T>> {
-    let parse = |text: String| serde_json::from_str(&text);
-    read(&path)?.map(parse).transpose().with_context(|| format!("{} is damaged", path.as_ref().display()))
+    read_with(path.as_ref(), format::parse)
+}
+
+/// Refuses a format beyond `newest`.
+pub fn read_versioned<T: DeserializeOwned>(path: impl AsRef<Path>, newest: u32) -> Result<Option<T>> {
+    read_with(path.as_ref(), |json| format::parse_versioned(json, newest))
+}
+
+fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+    let parsed = read(path)?.map(|text| parse(text.as_bytes())).transpose();
+    parsed.with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn write_json(path: impl AsRef<Path>, value: &impl Serialize) -> Result<()> {

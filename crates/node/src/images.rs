@@ -23,7 +23,7 @@ const PINNED: &str = "io.cri-containerd.pinned=pinned";
 
 /// What came of one archive.
 #[derive(Serialize, Deserialize)]
-struct Mark {
+pub struct Mark {
     format: u32,
     /// The digest of each image's manifest, by the image's name.
     images: BTreeMap<String, String>,
@@ -38,7 +38,9 @@ pub fn held() -> BTreeSet<String> {
 }
 
 fn marks() -> impl Iterator<Item = (String, Mark)> {
-    let read = |name: String| Some((name.clone(), disk::read_json(Path::new(IMAGE_MARKS).join(name)).ok()??));
+    let read = |name: String| {
+        Some((name.clone(), disk::read_versioned(Path::new(IMAGE_MARKS).join(name), NODE_FORMAT).ok()??))
+    };
     disk::names(IMAGE_MARKS).into_iter().filter(|name| !name.starts_with('.')).filter_map(read)
 }
 

@@ -16,7 +16,6 @@ mod images;
 mod layout;
 mod lock;
 mod manager;
-mod mounts;
 mod observe;
 mod pods;
 mod power;
@@ -28,6 +27,8 @@ mod record;
 mod reset;
 mod serve;
 mod service;
+#[cfg(test)]
+mod stored;
 mod supervisor;
 
 use std::time::{Duration, Instant};

@@ -1,15 +1,14 @@
-//! The node's identity, and its copy of the cluster's record.
+//! The node's identity, its agent's configuration, and its copy of the cluster's record.
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use skeg_pki::Secret;
-use skeg_protocol::{Identity, NODE_FORMAT, paths};
+use skeg_protocol::{Identity, NODE_FORMAT, agent, paths};
 
 use crate::disk::{self, Entry};
 
 pub fn identity() -> Result<Option<Identity>> {
-    let identity: Option<Identity> = disk::read_json(paths::IDENTITY)?;
-    identity.map(|identity| check_format(paths::IDENTITY, identity.format).map(|()| identity)).transpose()
+    disk::read_versioned(paths::IDENTITY, NODE_FORMAT)
 }
 
 /// The host's identity, if it has one. Another cluster's host is refused.
@@ -21,9 +20,8 @@ pub fn identity_in(cluster_id: &str) -> Result<Option<Identity>> {
     Ok(identity)
 }
 
-pub fn check_format(what: &str, format: u32) -> Result<()> {
-    ensure!(format <= NODE_FORMAT, "{what} was written by a newer skeg (format {format}); upgrade skeg");
-    Ok(())
+pub fn agent_config() -> Result<Option<agent::Config>> {
+    disk::read_versioned(paths::AGENT_CONFIG, agent::FORMAT)
 }
 
 pub fn read() -> Result<Option<Secret>> {

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use skeg_protocol::format::refuse_newer;
 
-use crate::format::{FORMAT, refuse_newer};
+use crate::format::FORMAT;
 
 pub const FILE: &str = "history.jsonl";
 
@@ -47,7 +48,7 @@ pub fn fold(lines: &[u8]) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut unfinished = HashMap::new();
     for line in lines.split(|byte| *byte == b'\n') {
-        refuse_newer(line)?;
+        refuse_newer(line, FORMAT)?;
         let Ok(Line { run, entry, .. }) = serde_json::from_slice(line) else { continue };
         let position = unfinished.remove(&run).unwrap_or(entries.len());
         if entry.outcome == Outcome::Started {

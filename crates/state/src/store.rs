@@ -9,10 +9,11 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use skeg_protocol::format;
 
 use crate::bucket::BucketStore;
 use crate::folder::FolderStore;
-use crate::format::{self, Envelope};
+use crate::format::Envelope;
 use crate::{Entry, Holder, Shelf, history};
 
 #[derive(Clone, Debug)]

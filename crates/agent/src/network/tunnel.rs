@@ -160,3 +160,12 @@ fn ip(address: &NeighbourAddress) -> Option<IpAddr> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    /// Nodes work out each other's, and run different releases during an upgrade.
+    #[test]
+    fn a_nodes_hardware_address_never_changes() {
+        assert_eq!(super::mac([10, 0, 0, 11].into()), [0x8a, 0x51, 0xba, 0xea, 0x68, 0xb1]);
+    }
+}

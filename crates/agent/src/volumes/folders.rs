@@ -2,10 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use skeg_protocol::paths;
+use skeg_protocol::{mounts, paths};
 
 use crate::task::absent_is_fine;
 
@@ -38,15 +37,8 @@ pub fn remove(volume: &str) -> Result<()> {
         return Ok(());
     }
     let real = fs::canonicalize(paths::VOLUMES)?.join(volume);
-    let table = fs::read("/proc/self/mountinfo").context("cannot list mounts")?;
-    let table = String::from_utf8_lossy(&table);
-    let mut mounts = table.lines().filter_map(|line| line.split(' ').nth(4)).map(unescape);
-    if let Some(mount) = mounts.find(|mount| Path::new(mount).starts_with(&real)) {
-        bail!("not removing {folder}: {mount} is a mount point");
+    if let Some(mount) = mounts::read()?.iter().find(|mount| mount.point.starts_with(&real)) {
+        bail!("not removing {folder}: {} is a mount point", mount.point.display());
     }
     absent_is_fine(&folder, fs::remove_dir_all)
-}
-
-fn unescape(field: &str) -> String {
-    field.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\")
 }

@@ -56,6 +56,8 @@ impl Volume {
     /// Only for a volume that has the folder this provisioner would give it.
     pub fn of(PersistentVolume { mut metadata, spec, status }: PersistentVolume) -> Option<Self> {
         if metadata.annotations.get(PROVISIONED_BY)? != PROVISIONER
+            || !metadata.name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            || metadata.name.contains('/')
             || spec["local"]["path"] != folders::path(&metadata.name)
         {
             return None;
@@ -102,5 +104,20 @@ mod tests {
             }
         }
         assert_eq!(discarded, [("Available", true), ("Released", false), ("Released", true), ("Failed", true)]);
+    }
+
+    #[test]
+    fn a_volume_leads_to_no_folder_but_its_own() {
+        let is_tended = |name: &str, path: &str| {
+            let (annotations, labels) = (json!({PROVISIONED_BY: PROVISIONER}), json!({VOLUME_NODE_LABEL: "node"}));
+            let object = json!({
+                "metadata": {"name": name, "annotations": annotations, "labels": labels},
+                "spec": {"local": {"path": path}, "persistentVolumeReclaimPolicy": "Delete"},
+                "status": {"phase": "Released"},
+            });
+            Volume::of(serde_json::from_value(object).unwrap()).is_some()
+        };
+        assert!(is_tended("pvc-1", "/var/lib/skeg/volumes/pvc-1") && !is_tended("pvc-1", "/etc"));
+        assert_eq!(["", "..", "a/../.."].map(|name| is_tended(name, &folders::path(name))), [false; 3]);
     }
 }

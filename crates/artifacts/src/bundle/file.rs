@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use skeg_protocol::files::{PRIVATE, PUBLIC};
+use skeg_protocol::format::parse_versioned;
 use zstd::stream::raw::CParameter;
 
 use super::{BadBundle, Bundle, Contents, Entry, FORMAT};
@@ -130,14 +131,8 @@ fn read_contents(entries: &mut tar::Entries<impl Read>) -> Result<Contents> {
     ensure!(first.size() <= LARGEST_CONTENTS, "its {CONTENTS} is larger than {} MiB", LARGEST_CONTENTS >> 20);
     let text = io::read_to_string(first).map_err(damage)?;
 
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let unreadable = || format!("it is damaged: its {CONTENTS} cannot be read");
-    let Versioned { format } = serde_json::from_str(&text).with_context(unreadable)?;
-    ensure!(format <= FORMAT, "it has format {format}, which needs a newer skeg");
-    let contents: Contents = serde_json::from_str(&text).with_context(unreadable)?;
+    let contents: Contents =
+        parse_versioned(text.as_bytes(), FORMAT).with_context(|| format!("cannot read its {CONTENTS}"))?;
     contents.check().map(|()| contents)
 }
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use skeg_protocol::mounts::{self, MountEntry};
 
 use super::{Cgroup, Hierarchy, LEAF, MOUNT_POINT, delegate};
-use crate::mounts::{self, MountEntry};
 use crate::{files, wait};
 
 pub const SLICE: &str = "system.slice";

@@ -12,9 +12,10 @@ use anyhow::{Context, Result};
 use rustix::mount::{self, MountFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::{self, LinkNameSpaceType, ThreadNameSpaceType, UnshareFlags};
+use skeg_protocol::mounts;
 
 use super::filesystem::detached_copy;
-use crate::{command, mounts, sys};
+use crate::{command, sys};
 
 /// A detached, locked copy of each tree. Mounts must be private, and the caller the only thread.
 pub fn locked_copies(sources: &[&Path]) -> Result<Vec<OwnedFd>> {

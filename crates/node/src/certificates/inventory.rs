@@ -7,12 +7,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use skeg_pki::{Certificate, PodToken, certificates_in};
-use skeg_protocol::agent::Config;
 use skeg_protocol::certificates::Held;
 use skeg_protocol::{Service, paths, ports};
 
 use super::{installed, read};
-use crate::{blocking, disk};
+use crate::{blocking, disk, record};
 
 /// Far more than any token.
 const LARGEST_TOKEN: u64 = 64 << 10;
@@ -54,7 +53,7 @@ async fn served(service: &Service, stem: &str) -> Option<Result<Certificate>> {
     let mut settings =
         service.command.iter().map(String::as_str).chain(service.files.values().map(|it| it.content.expose()));
     settings.find(|text| text.contains(&format!("{stem}.crt")))?;
-    let own = *disk::read_json::<Config>(paths::AGENT_CONFIG).ok()??.addresses.first()?;
+    let own = *record::agent_config().ok()??.addresses.first()?;
     let loopback = Ipv4Addr::LOCALHOST.into();
     let servers = BTreeMap::from([
         ("apiserver", (own, ports::API_SERVER)),

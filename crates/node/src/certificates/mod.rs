@@ -12,11 +12,11 @@ use skeg_pki::{Certificate, Profile};
 use skeg_protocol::agent::Config;
 use skeg_protocol::{Service, paths, sha256};
 
-use crate::blocking;
 use crate::disk::{self, Entry};
 use crate::lock::{HostLock, RENEWAL};
 use crate::manager::Manager;
 use crate::service::store;
+use crate::{blocking, record};
 
 /// How far through its life a certificate is renewed, in percent. Each node has its own point in this range.
 const DUE: std::ops::Range<i64> = 50..65;
@@ -44,7 +44,7 @@ pub async fn hold_off_renewal() -> Result<Option<File>> {
 
 /// Renews what is due, and restarts what needs that. It leaves a host alone while a command is changing it.
 pub async fn renew(manager: Manager) -> Result<()> {
-    let config: Config = disk::read_json(paths::AGENT_CONFIG)?.context("this host is not a node")?;
+    let config = record::agent_config()?.context("this host is not a node")?;
     let services = installed()?;
     restarts::note_old_api_server(manager).await?;
     if due(&services, &config.node).is_empty() && restarts::pending().is_empty() {

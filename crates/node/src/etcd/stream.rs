@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
+use skeg_protocol::files::DRAFT_PREFIX;
 use skeg_protocol::paths::{ETCD_DATA, SNAPSHOTS};
 use skeg_protocol::{Body, Exchange, ports};
 use skeg_spec::Component;
@@ -93,7 +94,7 @@ pub async fn salvage(id: String, exchange: Exchange, manager: Manager) -> Result
         blocking(move || {
             super::make_snapshot_folder()?;
             disk::remove_drafts(Path::new(SNAPSHOTS))?;
-            let draft = tempfile::Builder::new().prefix(disk::DRAFT_PREFIX).tempfile_in(SNAPSHOTS)?;
+            let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(SNAPSHOTS)?;
             std::fs::copy(format!("{ETCD_DATA}/member/snap/db"), &draft).context("cannot copy etcd's database")?;
             draft.as_file().sync_all()?;
             draft.persist(kept)?;

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
-use skeg_protocol::{LinkAddress, agent, paths};
+use skeg_protocol::{LinkAddress, agent};
 use skeg_spec::Family;
 
 use super::ledger;
-use crate::disk;
+use crate::record;
 
 /// The addresses that could be the node's own, those on the default route's link first.
 pub async fn of_node() -> Result<Vec<LinkAddress>> {
@@ -23,7 +23,7 @@ pub async fn of_node() -> Result<Vec<LinkAddress>> {
 
 /// The virtual IP that this node's agent may hold.
 pub fn virtual_ip() -> Option<agent::VirtualIp> {
-    disk::read_json::<agent::Config>(paths::AGENT_CONFIG).ok()??.virtual_ip
+    record::agent_config().ok()??.virtual_ip
 }
 
 fn choose(mut all: Vec<LinkAddress>, pods: &[IpNet], virtual_ip: Option<IpAddr>, first: &[String]) -> Vec<LinkAddress> {

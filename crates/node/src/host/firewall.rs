@@ -140,7 +140,7 @@ fn set_block(path: &Path, block: &str) -> Result<()> {
 }
 
 fn with_block(text: &str, block: &str) -> String {
-    let parts = text.split_once(BLOCK_START).and_then(|(before, rest)| Some((before, rest.split_once(BLOCK_END)?.1)));
+    let parts = text.rsplit_once(BLOCK_START).and_then(|(before, rest)| Some((before, rest.split_once(BLOCK_END)?.1)));
     let (before, after) = parts.unwrap_or((text, ""));
     let separator = if before.ends_with('\n') || block.is_empty() { "" } else { "\n" };
     format!("{before}{separator}{block}{after}")
@@ -179,5 +179,11 @@ mod tests {
             let [_, host, _] = firewalld_documents(&settings(role));
             assert_eq!([host.contains("2379-2380"), host.contains("<protocol value=\"112\"/>")], [expected; 2]);
         }
+    }
+
+    #[test]
+    fn a_block_that_lost_its_end_takes_none_of_the_users_rules_along() {
+        let (start, end) = ("# skeg: start of the cluster's rules\n", "# skeg: end of the cluster's rules\n");
+        assert_eq!(with_block(&format!("{start}mine\n{start}skeg's\n{end}"), ""), format!("{start}mine\n"));
     }
 }

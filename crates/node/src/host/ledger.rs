@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use skeg_protocol::{HostSettings, NODE_FORMAT, paths};
 
+use crate::disk;
 use crate::layout::{LEDGER, SETTINGS};
-use crate::{disk, record};
 
 /// The folders that Kubernetes and its runtime fill. What was in them before is not skeg's to delete.
 const DATA_FOLDERS: [&str; 12] = [
@@ -44,7 +44,6 @@ pub struct Ledger {
     /// Former values, by their paths under `/proc/sys`.
     pub sysctls: BTreeMap<String, String>,
     /// The links that turn off the drop-ins of an adopted node's former units.
-    #[serde(default)]
     pub masks: BTreeSet<PathBuf>,
 }
 
@@ -71,8 +70,7 @@ impl Ledger {
 }
 
 pub fn read() -> Result<Option<Ledger>> {
-    let ledger: Option<Ledger> = disk::read_json(LEDGER)?;
-    ledger.map(|ledger| record::check_format(LEDGER, ledger.format).map(|()| ledger)).transpose()
+    disk::read_versioned(LEDGER, NODE_FORMAT)
 }
 
 pub fn update(change: impl FnOnce(&mut Ledger)) -> Result<()> {

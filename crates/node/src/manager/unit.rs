@@ -48,9 +48,12 @@ pub fn entries(service: &Service) -> Vec<(PathBuf, Entry)> {
 
 pub fn is_intact(service: &Service) -> bool {
     let unit = disk::read(path(service.component)).ok().flatten().unwrap_or_default();
+    is_unedited(&unit) && environment_entry(service).is_none_or(|(path, entry)| entry.is_at(&path))
+}
+
+fn is_unedited(unit: &str) -> bool {
     let parts = unit.strip_prefix(HEADING).and_then(|rest| rest.split_once('\n'));
     parts.is_some_and(|(checksum, body)| checksum == sha256(body))
-        && environment_entry(service).is_none_or(|(path, entry)| entry.is_at(&path))
 }
 
 fn body(service: &Service, can_raise_limits: bool) -> String {
@@ -132,5 +135,12 @@ mod tests {
     fn a_variable_cannot_end_its_own_quotes() {
         let variables = [("A".to_owned(), "x\"\nB=$y`\\".to_owned())].into();
         assert_eq!(environment(&variables), "A=\"x\\\"\nB=\\$y\\`\\\\\"\n");
+    }
+
+    #[test]
+    fn a_unit_from_an_earlier_template_counts_as_edited_only_if_it_is() {
+        let unit = "# Written by skeg, which undoes edits here but leaves drop-ins alone. Checksum: \
+                    ae6c63cff33bcfa3b6a2d6d0c9dd19521dedaa351146b1a642d2bfc9cf5a1e1f\n[Unit]\n";
+        assert!(is_unedited(unit) && !is_unedited(&format!("{unit}After=mine\n")));
     }
 }

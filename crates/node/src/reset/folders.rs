@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
-use skeg_protocol::paths;
+use skeg_protocol::{mounts, paths};
 
 use crate::host::ledger::Ledger;
 use crate::layout::{IMAGE_MARKS, KEPT, LOCK, LOGS, RUNTIME, SETTINGS, STATE, SUPERVISOR_SOCKET};
 use crate::manager::Manager;
-use crate::{disk, erase, mounts};
+use crate::{disk, erase};
 
 /// Where containerd keeps pods' network namespaces.
 const POD_NAMESPACES: &str = "/run/netns/cni-";
@@ -39,7 +39,7 @@ pub fn unmount_within(data: &Data, with_pod_namespaces: bool) -> Result<()> {
             && holders.any(|(folder, spared)| spared.iter().all(|name| !point.starts_with(folder.join(name))))
     };
     // Mounts appear in the order in which they were made, so going backwards uncovers each in time.
-    for point in mounts::points()?.iter().rev() {
+    for point in mounts::read()?.iter().rev().map(|mount| &mount.point) {
         if with_pod_namespaces && point.to_string_lossy().starts_with(POD_NAMESPACES) {
             detach(point, UnmountFlags::DETACH)?;
             disk::remove(point)?;

@@ -6,8 +6,9 @@ use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use skeg_protocol::files::DRAFT_PREFIX;
 
-use crate::disk::{self, DRAFT_PREFIX};
+use crate::disk;
 use crate::layout::KEPT;
 
 fn place(path: &Path) -> PathBuf {

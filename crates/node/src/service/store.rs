@@ -6,15 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use skeg_pki::KeyPair;
-use skeg_protocol::{Installed, Service, paths};
+use skeg_protocol::{Installed, NODE_FORMAT, Service, paths};
 use skeg_spec::Component;
 
-use crate::{disk, layout, record};
+use crate::{disk, layout};
 
 /// A service with everything that it takes to install it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Form {
+    #[serde(flatten)]
     pub installed: Installed,
     /// By stem.
     pub key_pairs: BTreeMap<String, KeyPair>,
@@ -51,8 +52,7 @@ pub fn installed_components() -> Vec<Component> {
 }
 
 pub fn read(component: Component) -> Result<Option<Installed>> {
-    let installed: Option<Installed> = disk::read_json(path(component))?;
-    installed.map(|installed| record::check_format(&path(component), installed.format).map(|()| installed)).transpose()
+    disk::read_versioned(path(component), NODE_FORMAT)
 }
 
 pub fn require(component: Component) -> Result<Installed> {
@@ -69,7 +69,7 @@ pub fn remove(component: Component) -> Result<()> {
 }
 
 pub fn fallback(component: Component) -> Result<Option<Form>> {
-    disk::read_json(layout::fallback(component))
+    disk::read_versioned(layout::fallback(component), NODE_FORMAT)
 }
 
 /// The installed form of a service, and the one it would fall back to.

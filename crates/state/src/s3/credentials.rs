@@ -11,12 +11,12 @@ use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
 use object_store::{CredentialProvider, StaticCredentialProvider};
 use serde::Deserialize;
 use skeg_pki::Secret;
+use skeg_protocol::format;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use super::profile::Profile;
 use super::text_variable;
-use crate::format;
 
 /// Long enough for a prompt or a hardware key.
 const PROCESS_DEADLINE: Duration = Duration::from_secs(120);

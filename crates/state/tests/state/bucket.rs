@@ -47,7 +47,7 @@ fn the_age_program_and_skeg_read_each_other() {
             document(&store).await
         };
         assert_eq!(rewrite(plain.replace("marker-secret", "edited")).await.unwrap(), Some(json!({"key": "edited"})));
-        fails_with(rewrite(r#"{"format": 2}"#.into()).await, "upgrade skeg");
+        fails_with(rewrite(r#"{"format": 2}"#.into()).await, "needs a newer skeg");
     });
 }
 

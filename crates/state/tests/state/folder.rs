@@ -74,7 +74,7 @@ fn a_damaged_or_newer_document_is_an_error_that_quotes_no_secret() {
             assert_eq!(store.names().await.unwrap(), ["prod"]);
         }
         write(DOCUMENT, r#"{"format": 2, "shape": "unknown"}"#);
-        fails_with(document(&store).await, "format 2, and this skeg reads only up to 1: upgrade skeg");
+        fails_with(document(&store).await, "format 2, which needs a newer skeg");
     });
 }
 
