@@ -1,5 +1,6 @@
 //! The changes that skeg makes to a repository. Each is one commit, and can be made again without harm.
 
+use std::collections::HashMap;
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result};
@@ -83,12 +84,13 @@ fn stored(checkout: &Checkout, name: &str) -> Result<Option<Cluster>> {
     find(name, |path| checkout.read(path))
 }
 
-/// Writes the cluster's entry for the folders as they are now, and returns its Kustomizations.
-fn enter(checkout: &Checkout, cluster: &Cluster) -> Result<Vec<Value>> {
+/// Writes the cluster's entry for the folders as `digests` has them, and returns its Kustomizations.
+fn enter(checkout: &Checkout, digests: &HashMap<String, String>, cluster: &Cluster) -> Result<Vec<Value>> {
+    let digest = |folder: String| digests.get(&folder).with_context(|| format!("the repository lacks {folder}"));
     let paths = Paths(&cluster.metadata.name);
-    let mut objects = vec![flux::maker(cluster, &checkout.digest(&paths.profile(Profile::Infrastructure))?)];
+    let mut objects = vec![flux::maker(cluster, digest(paths.profile(Profile::Infrastructure))?)];
     if checkout.has(&paths.at(COMPONENTS)) {
-        objects.extend(flux::installer(cluster, &checkout.digest(&paths.at("flux"))?));
+        objects.extend(flux::installer(cluster, digest(paths.at("flux"))?));
     }
     checkout.write(&paths.entry(), &yaml(&objects)?)?;
     objects.retain(|object| object["kind"] == "Kustomization");
@@ -140,12 +142,14 @@ impl<'a> Fleet<'a> {
                 } else if put == Put::Update || old.is_none() {
                     given.write(checkout, paths, settings, url, identity)?;
                 }
-                enter(checkout, cluster)
+                anyhow::Ok(())
             };
         let message = format!("{} {}", if put == Put::Add { "Add" } else { "Update" }, names.join(", "));
         let (kustomizations, commit) = self.checkout.change(&message, self.tell, |checkout| {
             let settings = Settings::settle(checkout, recipients)?;
-            declared.iter().map(|one| put_one(checkout, &settings, one)).collect()
+            declared.iter().try_for_each(|one| put_one(checkout, &settings, one))?;
+            let digests = checkout.digests()?;
+            declared.iter().map(|one| enter(checkout, &digests, &one.cluster)).collect()
         })?;
         Ok(Committed { commit, clusters: declared.into_iter().map(|one| one.cluster).collect(), kustomizations })
     }
@@ -193,7 +197,7 @@ impl<'a> Fleet<'a> {
                 }
                 secrets::write(checkout, &format!("{folder}/{file}"), &secret, &recipients, identity)?;
             }
-            enter(checkout, &cluster).map(|_| cluster)
+            enter(checkout, &checkout.digests()?, &cluster).map(|_| cluster)
         })?;
         Ok(Committed { commit, clusters: vec![cluster], kustomizations: Vec::new() })
     }

@@ -1,5 +1,6 @@
 //! A scratch copy of one branch, through the system's `git` and with the user's own configuration.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -139,12 +140,20 @@ impl Checkout {
     }
 
     pub fn remove(&self, path: &str) -> Result<()> {
-        self.git(&["rm", "--quiet", "-r", "--force", "--ignore-unmatch", "--", path]).map(drop)
+        if self.has(path) {
+            self.git(&["rm", "--quiet", "-r", "--force", "--ignore-unmatch", "--", path])?;
+        }
+        Ok(())
     }
 
-    /// What Git calls the present content of a folder.
-    pub fn digest(&self, folder: &str) -> Result<String> {
+    /// What Git calls the present content of each folder.
+    pub fn digests(&self) -> Result<HashMap<String, String>> {
         self.git(&["add", "--all", "--force"])?;
-        self.git(&["write-tree", &format!("--prefix={folder}/")])
+        let listing = self.git(&["ls-tree", "-r", "-d", "-z", &self.git(&["write-tree"])?])?;
+        let folder = |entry: &str| {
+            let (facts, path) = entry.split_once('\t')?;
+            Some((path.into(), facts.rsplit(' ').next()?.into()))
+        };
+        Ok(listing.split('\0').filter_map(folder).collect())
     }
 }
