@@ -18,7 +18,10 @@ impl Identity {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let text = skeg_spec::read_text(File::open(path)?)?;
-            Self::parse(path, text.lines().map(str::trim).collect::<Vec<_>>().join("\n").as_bytes())
+            Self::parse(
+                path,
+                text.replace("\r\n", "\n").split(['\r', '\n']).map(str::trim).collect::<Vec<_>>().join("\n").as_bytes(),
+            )
         };
         read().with_context(|| format!("cannot read the age key {}", path.display()))
     }
@@ -70,5 +73,22 @@ fn recipient(text: &str) -> Result<Box<dyn Recipient>> {
         bail!("a secret age key was given as a recipient: `age-keygen -y` prints its public half")
     } else {
         bail!("{text:?} is not an age recipient (age1...)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use age::secrecy::ExposeSecret;
+
+    use super::Identity;
+
+    #[test]
+    #[expect(deprecated, reason = "classic keys are what most users have")]
+    fn a_key_file_may_have_any_line_ends() {
+        let (key, file) = (age::x25519::Identity::generate(), tempfile::NamedTempFile::new().unwrap());
+        for end in ["\n", "\r\n", "\r"] {
+            std::fs::write(&file, format!("# a comment{end}{} {end}", key.to_string().expose_secret())).unwrap();
+            assert_eq!(Identity::read(file.path()).unwrap().recipients(), [key.to_public().to_string()]);
+        }
     }
 }
