@@ -4,7 +4,7 @@ use serde::Serialize;
 use skeg_spec::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
-#[serde(tag = "reason", rename_all = "camelCase")]
+#[serde(tag = "reason", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Blocker {
     #[error("`{node}` is left as it is: {why}")]
     Unusable { node: String, why: String },

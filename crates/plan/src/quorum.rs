@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Blocker, EtcdMember};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Guard {
     /// Every other voter is healthy, and the API servers of these nodes are ready.
     OthersHealthy { api_servers: Vec<String> },
