@@ -16,7 +16,7 @@ pub struct Adopt {
     /// One of its control planes
     #[arg(value_name = "[USER@]HOST")]
     host: String,
-    /// [default: kubeadm's clusterName]
+    /// The cluster's name [default: kubeadm's clusterName]
     #[arg(long)]
     name: Option<String>,
     /// The cluster file to write [default: standard output]
@@ -35,18 +35,25 @@ pub struct Adopt {
 #[derive(Args)]
 #[command(next_help_heading = "How to log in, as under provider.ssh")]
 struct Login {
+    /// Root, or one who may use sudo
     #[arg(long)]
     user: Option<String>,
+    /// Of the SSH servers
     #[arg(long)]
     port: Option<u16>,
+    /// The private key
     #[arg(short, long, value_name = "FILE")]
     identity_file: Option<PathBuf>,
+    /// Where the hosts' keys are recorded
     #[arg(long, value_name = "FILE")]
     known_hosts_file: Option<PathBuf>,
+    /// An OpenSSH configuration file to use instead of yours
     #[arg(long, value_name = "FILE")]
     config_file: Option<PathBuf>,
+    /// Jump hosts, as for `ssh -J`
     #[arg(long, value_name = "HOSTS")]
     jump: Option<String>,
+    /// A file that holds the sudo password
     #[arg(long, value_name = "FILE")]
     sudo_password_file: Option<PathBuf>,
 }
@@ -57,6 +64,9 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl Login {
     fn settings(self, user: Option<&str>) -> Result<Ssh> {
+        for file in [&self.identity_file, &self.config_file, &self.sudo_password_file].into_iter().flatten() {
+            file.metadata().with_context(|| BadInput(format!("cannot read {}", file.display())))?;
+        }
         let full = |path: Option<PathBuf>| path.map(absolute).transpose();
         Ok(Ssh {
             user: user.map(String::from).or(self.user),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use skeg_spec::{Component, Span, VersionRequest};
 
 use crate::backups;
@@ -15,6 +15,23 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub global: Global,
+}
+
+impl Arguments {
+    /// Those of this process. It exits with 2 if they are wrong.
+    pub fn given() -> Self {
+        let words = crate::capi::respell(std::env::args_os());
+        let matches = without_empty_variables(Self::command()).get_matches_from(words);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// Pipelines set a variable to nothing where it has no value.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
 }
 
 #[derive(Args)]
@@ -38,8 +55,8 @@ pub struct Global {
     /// Keep state in a bucket instead of SKEG_HOME
     #[arg(long, global = true, env = "SKEG_STATE", value_name = "s3://BUCKET/PREFIX")]
     pub state: Option<String>,
-    /// The age key that opens the state in a bucket
-    #[arg(long, global = true, env = "SKEG_STATE_IDENTITY", value_name = "FILE")]
+    /// The age key file that opens the state in a bucket
+    #[arg(long, global = true, env = "SKEG_STATE_IDENTITY", value_name = "KEY_FILE")]
     pub state_identity: Option<PathBuf>,
     /// Further age recipients of the state in a bucket
     #[arg(long, global = true, env = "SKEG_STATE_RECIPIENTS", value_delimiter = ',', value_name = "AGE_KEY")]
@@ -60,6 +77,16 @@ pub struct File {
     /// The cluster file, a folder of them, a kind file, or - for standard input
     #[arg(short, long)]
     pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Fleet {
+    /// Ask the management cluster of this kubeconfig instead of the state
+    #[arg(long = "fleet", value_name = "KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in that kubeconfig [default: its current one]
+    #[arg(long, requires = "kubeconfig")]
+    pub context: Option<String>,
 }
 
 /// The safeguards that can be waived.
@@ -153,17 +180,15 @@ pub enum Command {
     },
     /// List the clusters in the state
     List {
-        /// Ask the management cluster of this kubeconfig instead of the state
-        #[arg(long, value_name = "KUBECONFIG")]
-        fleet: Option<PathBuf>,
+        #[command(flatten)]
+        fleet: Fleet,
     },
     /// Show a cluster's nodes and components
     Status {
         /// The cluster's name
         name: String,
-        /// Ask the management cluster of this kubeconfig instead of the state
-        #[arg(long, value_name = "KUBECONFIG")]
-        fleet: Option<PathBuf>,
+        #[command(flatten)]
+        fleet: Fleet,
     },
     /// Say what is wrong with a cluster and what to do about it, also while its API is down
     Doctor(crate::doctor::Doctor),
@@ -176,9 +201,8 @@ pub enum Command {
     History {
         /// The cluster's name
         name: String,
-        /// Ask the management cluster of this kubeconfig instead of the state
-        #[arg(long, value_name = "KUBECONFIG")]
-        fleet: Option<PathBuf>,
+        #[command(flatten)]
+        fleet: Fleet,
     },
     /// List the age keys that can read a cluster's state in a bucket
     Recipients {
@@ -194,11 +218,10 @@ pub enum Command {
     Certs(crate::certificates::Certs),
     /// Run the cluster's own version of kubectl against it
     Kubectl {
-        /// The cluster's name
-        name: String,
-        /// kubectl's own arguments
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
+        // As one argument, so that skeg takes none of kubectl's flags for its own.
+        /// The cluster's name; all that follows is kubectl's
+        #[arg(required = true, num_args = 1.., trailing_var_arg = true, value_names = ["NAME", "ARGUMENT"])]
+        words: Vec<String>,
     },
     /// Print a component's log
     Logs {
@@ -244,6 +267,7 @@ pub enum Command {
         /// The cluster's name
         name: String,
         /// Which nodes [default: all]
+        #[arg(value_name = "NODE")]
         nodes: Vec<String>,
         /// Only the nodes whose operating system asks for it
         #[arg(long, conflicts_with = "nodes")]
@@ -255,6 +279,8 @@ pub enum Command {
     Rollback {
         /// The cluster's name
         name: String,
+        #[command(flatten)]
+        waivers: Waivers,
     },
     /// Write an encrypted archive of a cluster's objects and keys; the contents of volumes are not in it
     Backup(backups::Backup),
@@ -318,6 +344,7 @@ impl Command {
             | Self::Plan { waivers, .. }
             | Self::Apply { waivers, .. }
             | Self::Restore(backups::Restore { waivers, .. })
+            | Self::Rollback { waivers, .. }
             | Self::Reboot { waivers, .. } => *waivers,
             _ => Waivers::default(),
         }

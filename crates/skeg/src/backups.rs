@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
-use skeg_engine::{BackupFile, BadInput, Engine, Manifest, RestoreFrom};
+use skeg_engine::{BackupFile, Engine, Manifest, RestoreFrom};
 
 use crate::arguments::{File, Output, Waivers};
 use crate::show;
@@ -18,7 +18,7 @@ pub struct Backup {
     #[arg(long, value_name = "PLACE")]
     to: String,
     /// The public age key to encrypt to; give several to let any of them open it
-    #[arg(long, required = true, value_name = "AGE_KEY")]
+    #[arg(long, required = true, value_delimiter = ',', value_name = "AGE_KEY")]
     recipient: Vec<String>,
 }
 
@@ -59,8 +59,8 @@ pub struct Restore {
 impl Backup {
     pub async fn run(self, engine: &Engine, output: Output) -> Result<()> {
         let written = engine.backup(&self.name, &self.to, &self.recipient).await?;
-        eprintln!("wrote and read back {}", describe(&written.manifest));
-        eprintln!("the contents of volumes are not in it");
+        show::say(format!("wrote and read back {}", describe(&written.manifest)));
+        show::say("the contents of volumes are not in it");
         show::data(output, &written, |written| format!("{}\n", written.location))
     }
 }
@@ -85,9 +85,7 @@ impl Inspect {
 
 impl Restore {
     pub async fn run(self, engine: &Engine, output: Output) -> Result<()> {
-        let [cluster] = &crate::import::load(&self.file.file)?[..] else {
-            return Err(BadInput("a restore needs a file with exactly one cluster".into()).into());
-        };
+        let cluster = &crate::import::load_one(&self.file.file, "a restore")?;
         let from = match (&self.from, &self.identity) {
             (Some(location), Some(identity)) => RestoreFrom::Backup { location, identity },
             _ => RestoreFrom::Member(self.from_member.as_deref().unwrap_or_default()),

@@ -8,7 +8,7 @@ use clap::Subcommand;
 use indicatif::HumanBytes;
 use skeg_artifacts::Reference;
 use skeg_artifacts::bundle::{Bundle, Contents};
-use skeg_engine::{BadInput, BundleChoices, Engine};
+use skeg_engine::{BundleChoices, Engine};
 use skeg_spec::{Arch, Cluster, Version};
 
 use crate::arguments::{File, Output};
@@ -81,17 +81,14 @@ impl Command {
             }),
             Self::Push { bundle, to, file } => {
                 let spec = file.as_deref().map(only_cluster).transpose()?.map(|it| it.spec).unwrap_or_default();
-                let names = engine.await?.push_bundle(&bundle, &spec, to.as_deref()).await?;
-                show::data(output, &names, |names| names.iter().map(|name| format!("{name}\n")).collect())
+                show::names(output, &engine.await?.push_bundle(&bundle, &spec, to.as_deref()).await?)
             }
         }
     }
 }
 
 fn only_cluster(file: &Path) -> Result<Cluster> {
-    let only = <[_; 1]>::try_from(crate::import::load(file)?);
-    let [cluster] = only.map_err(|_| BadInput("a bundle needs a file with exactly one cluster".into()))?;
-    Ok(cluster)
+    crate::import::load_one(file, "a bundle")
 }
 
 fn joined(items: impl IntoIterator<Item = impl Display>) -> String {

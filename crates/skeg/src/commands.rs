@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-use skeg_engine::{BadInput, Engine, Options, RebootChoice, Subject};
-use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, bad_input};
+use skeg_engine::{Engine, Options, RebootChoice, Subject};
+use skeg_spec::{Cluster, Source, VersionRequest, WorkerPool, bad_input, refuse};
 use skeg_state::{Folders, Location};
 
 use crate::arguments::{Arguments, Command, Global, Image, Output, Waivers};
@@ -25,7 +25,11 @@ pub async fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
 async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) -> Result<ExitCode> {
     let (output, engine) = (global.output, open_engine(global, command.waivers(), terminal.clone()));
     if output == Output::Markdown && !matches!(command, Command::Plan { .. }) {
-        return Err(BadInput("only `plan` prints Markdown".into()).into());
+        refuse!("only `plan` prints Markdown");
+    }
+    // HyperShift's commands take it for no limit.
+    if global.timeout.0.is_zero() && !matches!(command, Command::Hypershift(_)) {
+        refuse!("every wait has a deadline, so --timeout cannot be zero");
     }
     match command {
         Command::Init { name, provider } => {
@@ -106,9 +110,13 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             }
             show::objects(output, &objects)?;
         }
-        Command::List { fleet: Some(fleet) } => crate::controller::list(&fleet, output).await?,
-        Command::Status { name, fleet: Some(fleet) } => crate::controller::status(&fleet, &name, output).await?,
-        Command::History { name, fleet: Some(fleet) } => crate::controller::history(&fleet, &name, output).await?,
+        Command::List { fleet } if fleet.kubeconfig.is_some() => crate::controller::list(&fleet, output).await?,
+        Command::Status { name, fleet } if fleet.kubeconfig.is_some() => {
+            crate::controller::status(&fleet, &name, output).await?
+        }
+        Command::History { name, fleet } if fleet.kubeconfig.is_some() => {
+            crate::controller::history(&fleet, &name, output).await?
+        }
         Command::Move(command) => command.run(&engine.await?, &*terminal, global).await?,
         Command::Controller(command) => command.run(options(global, Waivers::default())?).await?,
         Command::List { .. } => show::data(output, &engine.await?.list().await?, |clusters| show::list(clusters))?,
@@ -119,13 +127,14 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             show::data(output, &engine.await?.history(&name).await?, |entries| show::history(entries))?
         }
         Command::Recipients { name, drop } => {
-            let keys = engine.await?.recipients(&name, drop.as_deref()).await?;
-            show::data(output, &keys, |keys| keys.iter().map(|key| format!("{key}\n")).collect())?;
+            show::names(output, &engine.await?.recipients(&name, drop.as_deref()).await?)?;
         }
         Command::Kubeconfig(kubeconfig) => kubeconfig.run(&engine.await?, output).await?,
         Command::Certs(certs) => certs.run(&engine.await?, output).await?,
-        Command::Kubectl { name, arguments } => {
-            return Err(engine.await?.kubectl(&name).await?.args(arguments).exec().into());
+        Command::Kubectl { words } => {
+            let (name, arguments) = words.split_first().context("no cluster is named")?;
+            let arguments = arguments.strip_prefix(&["--".to_owned()]).unwrap_or(arguments);
+            return Err(engine.await?.kubectl(name).await?.args(arguments).exec().into());
         }
         Command::Ssh { name, node, command } => {
             return Err(engine.await?.shell(&name, node.as_deref(), &command).await?.exec().into());
@@ -134,8 +143,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             show::stream(engine.await?.logs(&name, node.as_deref(), component, lines, follow).await?).await?;
         }
         Command::Image(Image::Load { name, archive }) => {
-            let images = engine.await?.load_image(&name, &archive).await?;
-            show::data(output, &images, |images| images.iter().map(|image| format!("{image}\n")).collect())?;
+            show::names(output, &engine.await?.load_image(&name, &archive).await?)?;
         }
         Command::Stop { name } => engine.await?.stop(&name).await?,
         Command::Start { name } => show::outcome(output, &engine.await?.start(&name).await?)?,
@@ -147,7 +155,7 @@ async fn dispatch(command: Command, global: &Global, terminal: Arc<Terminal>) ->
             };
             show::outcome(output, &engine.await?.reboot(&name, choice).await?)?;
         }
-        Command::Rollback { name } => show::outcome(output, &engine.await?.rollback(&name).await?)?,
+        Command::Rollback { name, .. } => show::outcome(output, &engine.await?.rollback(&name).await?)?,
         Command::Backup(backup) => backup.run(&engine.await?, output).await?,
         Command::Backups(inspect) => inspect.run(output).await?,
         Command::Restore(restore) => restore.run(&engine.await?, output).await?,
@@ -170,7 +178,7 @@ async fn open_engine(global: &Global, waivers: Waivers, terminal: Arc<Terminal>)
         (None, _) => Location::Folder(folders.home.clone()),
         (Some(url), Some(identity)) => Location::S3 { url, identity, recipients: global.state_recipient.clone() },
         (Some(_), None) => {
-            return Err(BadInput("state in a bucket needs an age key file in SKEG_STATE_IDENTITY".into()).into());
+            refuse!("state in a bucket needs an age key file in SKEG_STATE_IDENTITY");
         }
     };
     // Opening asks nothing of the store, so only the flags and variables that describe it can be wrong.
@@ -183,7 +191,7 @@ fn options(global: &Global, waivers: Waivers) -> Result<Options> {
         "" => None,
         "upstream" => Some(Source::Upstream),
         "packages" => Some(Source::Packages),
-        other => return Err(BadInput(format!("SKEG_SOURCE is `{other}`; it must be `upstream` or `packages`")).into()),
+        other => refuse!("SKEG_SOURCE is `{other}`; it must be `upstream` or `packages`"),
     };
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let command = std::iter::once("skeg".into()).chain(words).collect::<Vec<_>>().join(" ");
@@ -212,7 +220,7 @@ async fn local_cluster(
     let mut cluster = engine.last_applied(name).await?.unwrap_or(fresh);
     let spec = &mut cluster.spec;
     if !spec.provider.is_local() || spec.is_hosted() || (workers.is_some() && spec.workers.len() > 1) {
-        return Err(BadInput(format!("`{name}` was made from a file; change it with `skeg apply`")).into());
+        refuse!("`{name}` was made from a file; change it with `skeg apply`");
     }
     spec.control_plane.replicas = control_planes.or(spec.control_plane.replicas);
     spec.version = version.or(spec.version);

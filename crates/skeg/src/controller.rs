@@ -11,7 +11,7 @@ use skeg_kube::Api;
 use skeg_spec::{Cluster, DEFAULT_VERSION, Span, VersionRequest, bad_input};
 use skeg_state::Folders;
 
-use crate::arguments::{Global, Output};
+use crate::arguments::{Fleet, Global, Output};
 use crate::show;
 
 #[derive(Args)]
@@ -71,6 +71,7 @@ pub struct Controller {
 
 #[derive(Args)]
 pub struct Move {
+    /// The cluster
     #[arg(value_name = "[NAMESPACE/]NAME")]
     cluster: Key,
     /// The kubeconfig of the management cluster that has it [default: skeg's own state]
@@ -95,6 +96,12 @@ pub struct Move {
 
 async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Api> {
     Api::connect(kubeconfig, context).await.map_err(bad_input)
+}
+
+impl Fleet {
+    async fn connect(&self) -> Result<Api> {
+        connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
 }
 
 impl Pace {
@@ -204,17 +211,17 @@ fn table(clusters: &[Summary]) -> String {
     )
 }
 
-pub async fn list(fleet: &Path, output: Output) -> Result<()> {
-    show::data(output, &skeg_controller::list(&connect(Some(fleet), None).await?).await?, |clusters| table(clusters))
+pub async fn list(fleet: &Fleet, output: Output) -> Result<()> {
+    show::data(output, &skeg_controller::list(&fleet.connect().await?).await?, |clusters| table(clusters))
 }
 
-pub async fn status(fleet: &Path, name: &str, output: Output) -> Result<()> {
-    let summary = skeg_controller::status(&connect(Some(fleet), None).await?, &key(name)?).await?;
+pub async fn status(fleet: &Fleet, name: &str, output: Output) -> Result<()> {
+    let summary = skeg_controller::status(&fleet.connect().await?, &key(name)?).await?;
     let why = |summary: &Summary| summary.message.lines().map(|line| format!("{line}\n")).collect::<String>();
     show::data(output, &summary, |summary| table(std::slice::from_ref(summary)) + &why(summary))
 }
 
-pub async fn history(fleet: &Path, name: &str, output: Output) -> Result<()> {
-    let entries = skeg_controller::history(&connect(Some(fleet), None).await?, &key(name)?).await?;
+pub async fn history(fleet: &Fleet, name: &str, output: Output) -> Result<()> {
+    let entries = skeg_controller::history(&fleet.connect().await?, &key(name)?).await?;
     show::data(output, &entries, |entries| show::history(entries))
 }

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use skeg_engine::BadInput;
 use skeg_import::{File, Notes, Options};
-use skeg_spec::{Cluster, Invalid, VersionRequest};
+use skeg_spec::{Cluster, Invalid, VersionRequest, refuse};
 
 use crate::arguments::Output;
 use crate::show;
@@ -59,6 +58,13 @@ pub fn load(path: &Path) -> Result<Vec<Cluster>, Invalid> {
     Ok(clusters)
 }
 
+pub fn load_one(path: &Path, needed_by: &str) -> Result<Cluster> {
+    let Ok([cluster]) = <[_; 1]>::try_from(load(path)?) else {
+        refuse!("{needed_by} needs a file with exactly one cluster");
+    };
+    Ok(cluster)
+}
+
 /// The cluster of the file that `up` was given, if any. No name looks like a file's, so one may stand in its place.
 pub fn for_up(
     name: Option<&str>,
@@ -78,14 +84,9 @@ pub fn for_up(
         _ => return Ok(None),
     };
     if is_sized {
-        return Err(BadInput(
-            "the file says how many nodes there are; leave out `--control-planes` and `--workers`".into(),
-        )
-        .into());
+        refuse!("the file says how many nodes there are; leave out `--control-planes` and `--workers`");
     }
-    let Ok([mut cluster]) = <[_; 1]>::try_from(load(&file)?) else {
-        return Err(BadInput("`up` makes one cluster; give several to `skeg apply`".into()).into());
-    };
+    let mut cluster = load_one(&file, "`up`")?;
     cluster.metadata.name = name.map_or(cluster.metadata.name, String::from);
     cluster.spec.version = version.or(cluster.spec.version);
     cluster.check()?;

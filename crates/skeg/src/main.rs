@@ -23,8 +23,6 @@ mod terminal;
 use std::panic::resume_unwind;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const CHANGES_PENDING: u8 = 3;
@@ -45,7 +43,7 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build()?;
-    let outcome = runtime.block_on(commands::run(arguments::Arguments::parse_from(capi::respell(std::env::args_os()))));
+    let outcome = runtime.block_on(commands::run(arguments::Arguments::given()));
     runtime.shutdown_background();
     outcome
 }
@@ -54,10 +52,6 @@ fn report(error: &anyhow::Error) -> u8 {
     if let Some(invalid) = error.downcast_ref::<skeg_spec::Invalid>() {
         show::say(invalid);
         return BAD_INPUT;
-    }
-    // The reader of our output has seen enough, as with `| head`.
-    if error.is::<show::OutputClosed>() {
-        return 0;
     }
     show::say(format!("error: {error:#}"));
     if error.is::<skeg_spec::BadInput>() || error.is::<skeg_artifacts::bundle::BadBundle>() {

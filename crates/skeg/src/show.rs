@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use skeg_engine::{Listing, Outcome, Proposal, Status};
 use skeg_plan::{Action, Change, Disturbance, Health};
@@ -19,14 +19,15 @@ use crate::arguments::Output;
 /// How many nodes of a group are named.
 const NAMED: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-#[error("standard output was closed")]
-pub struct OutputClosed;
-
+/// A reader that has seen enough, as with `| head`, neither ends the command nor changes its exit status.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    match std::io::stdout().write_all(text.as_ref()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
-        written => Ok(written?),
+    print_if_read(text.as_ref()).map(drop)
+}
+
+fn print_if_read(text: &[u8]) -> Result<bool> {
+    match std::io::stdout().write_all(text) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
     }
 }
 
@@ -52,6 +53,11 @@ pub fn data<T: Serialize>(output: Output, value: &T, text: impl FnOnce(&T) -> St
     }
 }
 
+/// A line for each, or a list.
+pub fn names(output: Output, names: &[String]) -> Result<()> {
+    data(output, &names, |names| names.iter().map(|name| format!("{name}\n")).collect())
+}
+
 /// A Kubernetes document, as YAML unless JSON is asked for.
 pub fn document(output: Output, value: &serde_json::Value) -> Result<()> {
     if output == Output::Json { json(value) } else { print(serde_saphyr::to_string(value)?) }
@@ -68,9 +74,9 @@ pub fn objects(output: Output, objects: &[serde_json::Value]) -> Result<()> {
 pub async fn stream(mut body: Body) -> Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
-        match body.read(&mut buffer).await? {
-            0 => return Ok(()),
-            length => print(&buffer[..length])?,
+        let length = body.read(&mut buffer).await?;
+        if length == 0 || !print_if_read(&buffer[..length])? {
+            return Ok(());
         }
     }
 }

@@ -101,6 +101,10 @@ fn bad_arguments_exit_with_2_and_say_what_is_wrong() {
         "list --state s3://bucket",
     ]));
     assert!(home.skeg("list").env("SKEG_SOURCE", "usptream").exits(2).stderr.contains("`usptream`"));
+    assert!(home.skeg("list --timeout 0s").exits(2).stderr.contains("cannot be zero"));
+    assert!(home.skeg("adopt host.invalid -i absent").exits(2).stderr.contains("cannot read absent"));
+    home.write("fleet.conf", "{apiVersion: v1, kind: Config}");
+    assert!(home.skeg("list --fleet fleet.conf --context far").exits(2).stderr.contains("no context `far`"));
     for words in ["", "aply", "apply", "list -o toml", "list --timeout soon", "init --provider cloud", "logs a -c b"] {
         assert_eq!(home.skeg(words).exits(2).stdout, "");
     }
@@ -117,6 +121,21 @@ fn a_cluster_that_does_not_exist_is_bad_input() {
 }
 
 #[test]
+fn all_that_follows_the_name_is_kubectls() {
+    let said = Home::new().skeg("kubectl absent -o wide --help").exits(2).stderr;
+    assert!(said.contains("no cluster named `absent`"), "{said}");
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let home = Home::new();
+    let names = ["SKEG_STATE", "SKEG_STATE_IDENTITY", "SKEG_STATE_RECIPIENTS", "SKEG_SOURCE", "SKEG_FLEET_REPO"];
+    let skeg = |words| names.iter().fold(home.skeg(words), |command, name| command.env(name, ""));
+    assert_eq!(skeg("list -o json").ok(), "[]");
+    assert!(skeg("fleet remove a").exits(2).stderr.contains("--repo <URL>"));
+}
+
+#[test]
 fn the_schema_and_the_completions_can_be_used() {
     let home = Home::new();
     let schema: Value = serde_json::from_str(&home.skeg("schema").ok()).unwrap();
@@ -130,7 +149,14 @@ fn the_schema_and_the_completions_can_be_used() {
 fn a_closed_pipe_changes_no_exit_status() {
     let home = Home::new();
     let closed = || Stdio::from(std::io::pipe().unwrap().1);
-    for (words, code) in [("schema", 0), ("validate -f absent.yaml", 2), ("status absent", 2)] {
+    home.write("dev.yaml", "metadata: {name: dev}");
+    let commands = [
+        ("schema", 0),
+        ("validate -f absent.yaml -o json", 2),
+        ("status absent", 2),
+        ("plan -f dev.yaml --exit-code", 3),
+    ];
+    for (words, code) in commands {
         let status = home.process(words).stdout(closed()).stderr(closed()).status().unwrap();
         assert_eq!(status.code(), Some(code), "{words}");
     }
