@@ -1,13 +1,14 @@
 //! The path to a value in a cluster, such as `spec.workers[0].name`.
 
 use std::fmt;
+use std::rc::Rc;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Field(Vec<Step>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
-    Key(String),
+    Key(Rc<str>),
     Index(usize),
 }
 

@@ -120,13 +120,14 @@ fn hide_credentials(text: &str) -> String {
     }
 }
 
-/// Stars out what follows a key such as `password:`, which has no place in the file but gets put there.
+/// Stars out an age key and what follows a key such as `password:`, which have no place in the file but get put there.
 fn hide_secret_values(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let is_secret = |key: &str| ["password", "passphrase", "secret", "token"].iter().any(|word| key.ends_with(word));
     let mut colons = lower.match_indices(':').map(|(colon, _)| colon);
-    match colons.find(|&colon| is_secret(lower[..colon].trim_end_matches(['"', '\'', ' ']))) {
-        Some(colon) => format!("{}{}", &line[..=colon], "*".repeat(line.len() - colon - 1)),
+    let colon = colons.find(|&colon| is_secret(lower[..colon].trim_end_matches(['"', '\'', ' '])));
+    match colon.map(|colon| colon + 1).into_iter().chain(lower.find("age-secret-key-")).min() {
+        Some(start) => format!("{}{}", &line[..start], "*".repeat(line.len() - start)),
         None => line.into(),
     }
 }

@@ -85,7 +85,7 @@ impl MachineSettings {
     }
 }
 
-/// How a pool gets to a new Kubernetes version. In a replacement, new machines join before the old ones leave. By replacement, new machines join before the old ones leave.
+/// How a pool gets to a new Kubernetes version. By replacement, new machines join before the old ones leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum UpgradeBy {

@@ -1,13 +1,13 @@
 //! Gathers the problems of one cluster, from reading and from checking alike.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
 use crate::field::{Field, Step};
 use crate::invalid::Place;
 
 /// Problems beyond this many are only counted.
-const MOST_PROBLEMS: usize = 200;
+pub const MOST_PROBLEMS: usize = 200;
 
 /// A problem that is not yet tied to a file.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub struct Report {
     /// How many findings there were beyond those kept.
     pub omitted: usize,
     /// Fields whose value could not be read. What stands in for it is not the user's, and is not criticised.
-    unread: HashSet<Vec<Step>>,
+    unread: BTreeSet<Vec<Step>>,
 }
 
 impl Report {
@@ -85,7 +85,8 @@ impl Report {
 
     /// Whether all of `field` was read, so that other fields can be judged by it.
     pub fn is_whole(&self, field: &Field) -> bool {
-        !self.is_unread(field) && !self.unread.iter().any(|unread| unread.starts_with(field.steps()))
+        let next = self.unread.range(field.steps().to_vec()..).next();
+        !self.is_unread(field) && !next.is_some_and(|unread| unread.starts_with(field.steps()))
     }
 }
 

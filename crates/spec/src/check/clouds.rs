@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
+use super::machines::machines;
 use super::network::Ranges;
-use super::pools_of;
 use crate::field::Field;
 use crate::invalid::quoted;
 use crate::report::{Report, Unique};
@@ -27,15 +27,6 @@ pub fn check(spec: &Spec, ranges: Option<&Ranges>, report: &mut Report) {
         let message = format!("nodes on `{}` have no IPv6 among themselves", spec.provider.name());
         report.key(&Field::spec("network"), message, "give only IPv4 ranges");
     }
-}
-
-/// Each pool's settings, and each machine's own.
-fn machines(spec: &Spec) -> impl Iterator<Item = (Field, &MachineSettings)> {
-    pools_of(spec).flat_map(|(field, pool)| {
-        let overrides = field.key("machineOverrides");
-        let own = pool.machine_overrides.iter().map(move |(place, machine)| (overrides.key(place), machine));
-        own.chain([(field.key("machine"), pool.machine)])
-    })
 }
 
 fn check_names(names: &[String], list: &Field, example: &str, report: &mut Report) {

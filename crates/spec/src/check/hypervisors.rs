@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::machines::machines;
 use super::network::{Ranges, check_list, one_of_each_family};
-use super::{labels, node_count, pools_of};
+use super::{labels, node_count};
 use crate::field::Field;
 use crate::invalid::quoted;
 use crate::report::{Report, Target};
@@ -17,14 +18,6 @@ pub fn check(spec: &Spec, ranges: Option<&Ranges>, report: &mut Report) {
     if let Some(kubevirt) = &spec.provider.kubevirt {
         check_kubevirt(spec, kubevirt, ranges, report);
     }
-}
-
-fn machines(spec: &Spec) -> impl Iterator<Item = (Field, &MachineSettings)> {
-    pools_of(spec).flat_map(|(field, pool)| {
-        let overrides = field.key("machineOverrides");
-        let single = pool.machine_overrides.iter().map(move |(place, machine)| (overrides.key(place), machine));
-        single.chain([(field.key("machine"), pool.machine)])
-    })
 }
 
 fn check_libvirt(spec: &Spec, libvirt: &Libvirt, ranges: Option<&Ranges>, report: &mut Report) {

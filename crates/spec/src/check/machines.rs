@@ -32,6 +32,15 @@ pub fn check(spec: &Spec, report: &mut Report) {
     }
 }
 
+/// Each pool's settings, and each machine's own.
+pub fn machines(spec: &Spec) -> impl Iterator<Item = (Field, &MachineSettings)> {
+    pools_of(spec).flat_map(|(field, pool)| {
+        let overrides = field.key("machineOverrides");
+        let own = pool.machine_overrides.iter().map(move |(place, machine)| (overrides.key(place), machine));
+        own.chain([(field.key("machine"), pool.machine)])
+    })
+}
+
 fn refuse(spec: &Spec, report: &mut Report) {
     for (field, pool) in pools_of(spec) {
         let given = [
@@ -54,7 +63,7 @@ fn check_pool(maker: Maker, pool: Pool, field: &Field, report: &mut Report) {
     }
     for (place, machine) in pool.machine_overrides {
         let field = field.key("machineOverrides").key(place);
-        if !(1..=pool.size).any(|number| number.to_string() == *place) {
+        if !place.parse::<u32>().is_ok_and(|number| (1..=pool.size).contains(&number) && number.to_string() == *place) {
             let hint = format!("the pool's machines are numbered from 1 to {}", pool.size);
             report.key(&field, format!("the pool has no machine {}", quoted(place)), hint);
         }

@@ -6,6 +6,9 @@ use crate::invalid::quoted;
 use crate::report::{Report, Unique};
 use crate::{Endpoint, Registry, Spec, is_image_repository, is_registry_host};
 
+/// With their mirrors, each of which is looked up among them.
+const MOST_REGISTRIES: usize = 1000;
+
 pub fn check(spec: &Spec, report: &mut Report) {
     let artifacts = &spec.artifacts;
     if artifacts.bundle.is_some() && artifacts.download_on_hosts {
@@ -14,6 +17,10 @@ pub fn check(spec: &Spec, report: &mut Report) {
     if artifacts.image_repository.as_deref().is_some_and(|repository| !is_image_repository(repository)) {
         let hint = "write `HOST[:PORT][/PATH]` in lower case with no scheme, as in `registry.example.com/k8s`";
         report.value(&Field::spec("artifacts.imageRepository"), "this is not how an image's name begins", hint);
+    }
+    if spec.registries.iter().map(|registry| 1 + registry.mirrors.len()).sum::<usize>() > MOST_REGISTRIES {
+        let message = format!("a cluster has at most {MOST_REGISTRIES} registries and mirrors");
+        return report.key(&Field::spec("registries"), message, "list fewer; `*` gives mirrors to every registry");
     }
     let mut hosts = Unique::new();
     for (field, registry) in Field::spec("registries").items(&spec.registries) {

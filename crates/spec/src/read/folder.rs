@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use crate::Cluster;
 use crate::invalid::{Invalid, quoted};
+use crate::report::MOST_PROBLEMS;
 
 /// The clusters of the YAML and JSON files directly in `folder`, in the order of the files' names.
 pub fn load(folder: &Path) -> Result<Vec<Cluster>, Invalid> {
@@ -18,7 +19,8 @@ pub fn load(folder: &Path) -> Result<Vec<Cluster>, Invalid> {
     let (mut clusters, mut invalid, mut homes) = (Vec::new(), Invalid::default(), HashMap::new());
     let mut note = |more: Invalid| {
         invalid.problems.extend(more.problems);
-        invalid.omitted += more.omitted;
+        invalid.omitted += more.omitted + invalid.problems.len().saturating_sub(MOST_PROBLEMS);
+        invalid.problems.truncate(MOST_PROBLEMS);
     };
     for file in &files {
         for cluster in super::load(file).map_err(&mut note).unwrap_or_default() {

@@ -53,6 +53,25 @@ fn a_flood_of_problems_is_cut_short_and_counted() {
 }
 
 #[test]
+fn the_problems_of_a_folder_are_cut_short_together() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = with_spec(&(0..150).map(|n| format!("field{n}: 1, ")).collect::<String>());
+    ["a.yaml", "b.yaml"].iter().for_each(|name| std::fs::write(folder.path().join(name), &text).unwrap());
+    let invalid = skeg_spec::load(folder.path()).unwrap_err();
+    assert_eq!((invalid.problems.len(), invalid.omitted), (200, 100));
+}
+
+#[test]
+fn huge_counts_are_refused_without_going_through_them() {
+    let pool = "{name: w, replicas: 4000000000, machineOverrides: {x: {cpus: 2}}}";
+    let found = problems(&with_spec(&format!("provider: {{libvirt: {{}}}}, workers: [{pool}]")));
+    assert!(found.len() == 2 && found[1].contains("has no machine `x`"), "{found:#?}");
+    let registries: String = (0..501).map(|n| format!("{{host: r{n}.test, mirrors: ['https://m.test']}}, ")).collect();
+    let found = problems(&with_spec(&format!("registries: [{registries}]")));
+    assert!(found.len() == 1 && found[0].contains("at most 1000 registries and mirrors"), "{found:#?}");
+}
+
+#[test]
 fn a_password_in_the_file_is_refused_and_never_shown() {
     for entries in [
         "version: 1, proxy: {http: 'http://me:hunter2@proxy:3128'}",
@@ -63,6 +82,7 @@ fn a_password_in_the_file_is_refused_and_never_shown() {
         "provider: {ssh: {password: hunter2}}, controlPlane: {hosts: [a]}",
         "provider: {ssh: {}}, controlPlane: {hosts: ['root:hunter2@a']}",
         "proxy: {http: 'http://me:hunter2@proxy'",
+        "backups: {recipients: [AGE-SECRET-KEY-1hunter2]}",
     ] {
         let invalid = parse(&with_spec(entries)).unwrap_err();
         assert!(!format!("{invalid} {invalid:?} {}", json!(invalid)).contains("hunter2"), "{invalid}");
