@@ -3,9 +3,10 @@
 use skeg_spec::Component::{self, ApiServer, ControllerManager, Etcd, KubeProxy, Kubelet, Scheduler};
 use skeg_spec::foreign::{quoted, reserved_flag};
 
+use super::arguments::Argument;
 use super::{NODE_RANGES, OWN_CERTIFICATES, label_list, taint_list};
 use crate::draft::Out;
-use crate::source::{Node, SECRET, names_a_secret};
+use crate::source::Node;
 
 /// Gates that old files often have and that were gone by 1.31. An unknown gate stops a component.
 const REMOVED_GATES: &str = "CronJobControllerV2 CSIBlockVolume CSIDriverRegistry CSIInlineVolume CSIMigration CSINodeInfo \
@@ -14,64 +15,19 @@ const REMOVED_GATES: &str = "CronJobControllerV2 CSIBlockVolume CSIDriverRegistr
     PodSecurity RemoveSelfLink SCTPSupport SeccompDefault ServiceTopology StartupProbe TokenRequest TokenRequestProjection \
     TTLAfterFinished VolumeSnapshotDataSource";
 
+/// Flags that old files often have and that were gone by 1.31, which stop a component too.
+const REMOVED_FLAGS: &str = "alsologtostderr basic-auth-file enable-swagger-ui experimental-cluster-signing-duration \
+    insecure-bind-address insecure-port kubelet-https log-dir log-file log-file-max-size logtostderr \
+    pod-eviction-timeout service-account-api-audiences stderrthreshold";
+
+const KUBELET_CERTIFICATES: &str =
+    "cert-dir rotate-certificates rotate-server-certificates tls-cert-file tls-private-key-file";
+const RENEWED: &str = "skeg issues and renews the kubelet's certificates";
+
 /// These say how the kubelet is wired to its node, which skeg decides, or no longer exist.
 const KUBELET_WIRING: &str = "bootstrap-kubeconfig cgroup-driver cgroup-root client-ca-file cluster-dns cni-bin-dir \
     cni-conf-dir container-runtime container-runtime-endpoint network-plugin pod-infra-container-image";
 const WIRED: &str = "skeg sets this to suit each node";
-
-/// A flag, however the tool lists it.
-pub struct Argument {
-    pub name: String,
-    pub value: String,
-    pub source: Node,
-}
-
-/// From a mapping, a list of `name` and `value`, or a list of `--name=value`.
-pub fn arguments(list: &Node) -> Vec<Argument> {
-    let pair = |name: &str, value: &Node| {
-        let text = value.read().or_else(|| (!value.is_secret()).then_some(""))?;
-        Some(Argument { name: name.trim_start_matches('-').into(), value: text.into(), source: value.clone() })
-    };
-    if !list.is_list() {
-        return list.entries().iter().filter_map(|(name, value)| pair(name, value)).collect();
-    }
-    let (mut found, mut items) = (Vec::new(), list.items().iter().peekable());
-    while let Some(item) = items.next() {
-        if item.is_map() {
-            found.extend(item.get("name").text().and_then(|name| pair(name, &item.get("value"))));
-            continue;
-        }
-        let Some(text) = item.read() else { continue };
-        let is_value = |next: &&Node| text.starts_with('-') && !next.peek().is_some_and(|next| next.starts_with('-'));
-        let next = if text.contains(['=', ' ']) { None } else { items.next_if(is_value) };
-        match next {
-            Some(value) => found.extend(pair(text, value).inspect(|_| item.take())),
-            None => found.extend(argument(item, text)),
-        }
-    }
-    found
-}
-
-/// `--name=value`, `--name value` or `--name`, which is all or part of the text of `source`.
-pub fn argument(source: &Node, text: &str) -> Option<Argument> {
-    let (name, value) =
-        text.trim_start_matches('-').split_once(['=', ' ']).unwrap_or((text.trim_start_matches('-'), "true"));
-    let value = value.trim().trim_matches(['"', '\'']);
-    if names_a_secret(name) && !["true", "false"].contains(&value) {
-        source.take();
-        source.omit(format!("{}: {SECRET}", quoted(name)));
-        return None;
-    }
-    Some(Argument { name: name.into(), value: value.into(), source: source.clone() })
-}
-
-impl Argument {
-    /// Other flags may have the same source.
-    pub fn leave(&self, reason: &str) {
-        self.source.take();
-        self.source.omit(reason);
-    }
-}
 
 pub fn field_of(component: Component) -> &'static str {
     match component {
@@ -106,6 +62,8 @@ pub fn node_flags(node: &mut Out, arguments: Vec<Argument>) {
 
 fn flag(overrides: &mut Out, component: Component, argument: Argument) {
     let Argument { name, value, source } = &argument;
+    let is_among = |names: &str| names.split_whitespace().any(|known| known == name);
+    let is_insecure_listener = matches!(component, ControllerManager | Scheduler) && is_among("address port");
     if name == "feature-gates" && component != Etcd {
         source.take();
         for pair in value.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
@@ -120,7 +78,11 @@ fn flag(overrides: &mut Out, component: Component, argument: Argument) {
     } else if let Some(advice) = reserved_flag(component, name) {
         let advice = if name.starts_with("node-cidr-mask") { NODE_RANGES } else { advice };
         argument.leave(&format!("skeg manages {component}'s flag {}: {advice}", quoted(name)));
-    } else if component == Kubelet && KUBELET_WIRING.split_whitespace().any(|wiring| wiring == name) {
+    } else if is_among(REMOVED_FLAGS) || is_insecure_listener {
+        argument.leave(&format!("{component} no longer has the flag {}", quoted(name)));
+    } else if component == Kubelet && is_among(KUBELET_CERTIFICATES) {
+        argument.leave(&format!("{}: {RENEWED}", quoted(name)));
+    } else if component == Kubelet && is_among(KUBELET_WIRING) {
         argument.leave(&format!("{}: {WIRED}", quoted(name)));
     } else {
         overrides.at("flags").key(name).merge(Out::of(source, value.as_str()));
@@ -180,9 +142,7 @@ pub fn kubelet_config(overrides: &mut Out, source: &Node) {
                 value.leave_unless(&["/etc/kubernetes/pki/ca.crt"], OWN_CERTIFICATES)
             }
             ("tlsCertFile" | "tlsPrivateKeyFile", _) => value.leave(OWN_CERTIFICATES),
-            ("rotateCertificates" | "serverTLSBootstrap", _) => {
-                value.leave("skeg issues and renews the kubelet's certificates")
-            }
+            ("rotateCertificates" | "serverTLSBootstrap", _) => value.leave(RENEWED),
             ("cgroupDriver", _) => value.leave_unless(&["systemd"], WIRED),
             ("cgroupRoot" | "containerRuntimeEndpoint" | "resolvConf", _) => value.leave(WIRED),
             ("clusterDNS", _) => value.leave("the DNS Service has the tenth address of the service range"),
@@ -239,7 +199,7 @@ pub fn review_proxy_mode(spec: &mut Out) {
     let field = "components.kubeProxy.config.mode";
     if spec.get("provider").is_none() {
         spec.remove(field).leave("local nodes run kube-proxy in its nftables mode, which needs no program of the host");
-    } else if let Some(mode) = spec.get(field) {
+    } else if let Some(mode) = spec.get(field).filter(|_| spec.get("network.kubeProxy").is_none()) {
         mode.remark("the hosts need this mode's programs, such as iptables; without the field, skeg uses nftables");
     }
 }

@@ -1,6 +1,7 @@
 //! Settings that several tools have, each put into a spec in one way.
 
 pub mod addons;
+pub mod arguments;
 pub mod components;
 pub mod containerd;
 pub mod hosts;
@@ -26,6 +27,9 @@ pub const NODE_RANGES: &str = "each node gets a /24 of the IPv4 pod range, and a
 /// `text` is the version in `source`, with whatever follows its numbers.
 pub fn version(spec: &mut Out, source: &Node, text: &str) {
     let numbers = text.strip_prefix("stable-").unwrap_or(text).split(['+', '-', '_']).next().unwrap_or_default();
+    if ["-alpha", "-beta", "-rc"].iter().any(|stage| text.contains(stage)) {
+        source.remark("skeg runs releases only, so this is taken for the release that it led to");
+    }
     match numbers.parse::<VersionRequest>() {
         Ok(version) if version.minor >= OLDEST_MINOR => spec.set("version", Out::of(source, version.to_string())),
         _ if ["1", "stable", "latest"].contains(&numbers) => source.take(),

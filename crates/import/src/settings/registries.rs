@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use skeg_spec::Registry;
+
 use crate::draft::{Out, map};
 use crate::source::Node;
 
@@ -16,6 +18,8 @@ impl Registries {
     /// `host` may be a URL.
     pub fn host(&mut self, host: &str) -> &mut Out {
         let host = host.split_once("://").map_or(host, |(_, rest)| rest).split('/').next().unwrap_or_default();
+        let host =
+            if ["registry-1.docker.io", "index.docker.io"].contains(&host) { Registry::DOCKER_HUB } else { host };
         self.0.entry(host.into()).or_insert_with(|| map! {"host": host})
     }
 
@@ -28,11 +32,17 @@ impl Registries {
         // containerd is told where the API is, and skeg what comes before a repository's name.
         let url = url.strip_suffix("/v2").unwrap_or(url).replacen("/v2/", "/", 1);
         let scheme = if url.contains("://") { "" } else { "https://" };
+        let name = url.rsplit("://").next().and_then(|rest| rest.split([':', '/']).next()).unwrap_or_default();
+        if skeg_spec::is_dns_label(name) && name != "localhost" {
+            source.remark("nodes must be able to resolve this name, and cannot if it is a Docker container's");
+        }
         self.host(host).at("mirrors").push(Out::of(source, format!("{scheme}{url}")));
     }
 
     pub fn insecure(&mut self, source: &Node) {
-        if let Some(host) = source.read() {
+        if source.peek().is_some_and(|text| text.trim().parse::<ipnet::IpNet>().is_ok()) {
+            source.leave("skeg has no setting for a range of registries; give each one `plainHTTP` or `caFile`");
+        } else if let Some(host) = source.read() {
             source
                 .remark("it is taken to have no TLS; if it has a certificate of its own making, give `caFile` instead");
             self.host(host).set("plainHTTP", Out::of(source, true));

@@ -67,6 +67,7 @@ impl Builder<'_> {
     fn entries(&self, source: &foreign::Node, parent: &Spot, secret: bool) -> Vec<(Rc<str>, Node)> {
         let foreign::Content::Map(entries) = &source.content else { return Vec::new() };
         let name = source.entry("name").and_then(|name| name.value.text());
+        let is_secret_object = source.entry("kind").and_then(|kind| kind.value.text()) == Some("Secret");
         let (mut kept, mut seen) = (Vec::new(), HashSet::new());
         for entry in entries.iter().rev() {
             let is_scalar = entry.value.text().is_some();
@@ -75,7 +76,8 @@ impl Builder<'_> {
             if seen.insert(&entry.key) && self.ledger.spend(0, entry.key.len(), &spot) {
                 // In a list of variables or flags, `name` says what `value` is.
                 let key = name.filter(|_| &*entry.key == "value").unwrap_or(&entry.key);
-                let secret = secrets::is_under(key, entry.value.text(), secret);
+                let is_data = key == "stringData" || (is_secret_object && key == "data");
+                let secret = is_data || secrets::is_under(key, entry.value.text(), secret);
                 kept.push((entry.key.clone(), self.node(&entry.value, spot, secret)));
             } else if parent.path.is_none() && &*entry.key == "apiVersion" {
                 self.ledger.refuse(spot.problem("this key appears twice", "put `---` between two documents"));

@@ -152,8 +152,12 @@ impl Node {
     }
 
     fn mismatch<T: Default>(&self, expected: &str) -> T {
+        self.misfit(expected, "check the indentation, and the dashes of lists")
+    }
+
+    fn misfit<T: Default>(&self, expected: &str, hint: &str) -> T {
         if !self.is_empty() && !self.refuse_placeholder() {
-            self.refuse(format!("expected {expected}"), "check the indentation, and the dashes of lists");
+            self.refuse(format!("expected {expected}"), hint);
         }
         T::default()
     }
@@ -187,7 +191,7 @@ impl Node {
 
     pub fn boolean(&self) -> Option<bool> {
         let text = self.text()?;
-        boolean(text).or_else(|| self.mismatch("true or false"))
+        boolean(text).or_else(|| self.misfit("a boolean", "write true or false"))
     }
 
     pub fn is_true(&self) -> bool {
@@ -195,7 +199,7 @@ impl Node {
     }
 
     pub fn number(&self) -> Option<u64> {
-        self.text()?.parse().ok().or_else(|| self.mismatch("a whole number"))
+        self.text()?.parse().ok().or_else(|| self.misfit("a whole number", "write digits only, with no unit"))
     }
 
     /// Its value for a template. What the template makes of a secret is one too.

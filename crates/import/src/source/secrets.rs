@@ -8,24 +8,27 @@ pub const SECRET: &str = "it looks like a secret, and none is copied";
 /// Stands in for the value of a variable that is named like a secret.
 pub(super) const WITHHELD: &str = "(a secret variable)";
 
-const SECRET_WORDS: &str = "password passwd pass pwd passphrase htpasswd secret token identitytoken apikey accesskey \
-    secretkey privatekey credential credentials auth authorization psk dsn dockerconfigjson";
-const BEFORE_KEY: &str =
-    "api access secret private license encryption certificate cert auth master signing app account shared";
+/// Of a key's last word, so that `DBPASS` and `bindpw` are among them.
+const SECRET_ENDS: &str = "passwd pass pwd pw passphrase secret token apikey accesskey secretkey privatekey credential \
+    credentials creds auth authorization psk dsn salt dockerconfigjson";
+const BEFORE_KEY: &str = "api access secret private license encrypt encryption certificate cert auth master signing app \
+    account shared jwt hmac session cookie admin service routing integration";
 /// After one of these, a key names where a secret is, or how it is treated.
 const HARMLESS_ENDS: &str = "file path dir name names ref enabled length policy type mode ttl";
-const COLLECTIONS: [&str; 5] = ["secret", "secrets", "credentials", "passwords", "tokens"];
+const COLLECTIONS: [&str; 6] = ["secret", "secrets", "credentials", "creds", "passwords", "tokens"];
 /// No name, path or word is this long with no break in it.
 const KEY_LENGTH: usize = 32;
 
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let login = r"://[^/\s]*@|^[^\s/:@]+:[^\s/@]+@";
-    let assigned = r#"(?:passw(?:or)?d|passphrase|[_-]pass|secret|token|(?:api|access|secret|private)[_-]?key)["']? *[=:] *[^\s,]"#;
-    let bootstrap_token = r"(?-i:\b[a-z0-9]{6}\.[a-z0-9]{16}\b)";
-    Regex::new(&format!(
-        r"(?i-u:PRIVATE KEY-|AGE-SECRET-KEY-|\bbearer \w)|{login}|(?i:{assigned})|(?-u:{bootstrap_token})"
-    ))
-    .expect("the pattern is valid")
+    let assigned = r#"(?:passw(?:or)?d|passphrase|(?-u:\b|[_-])(?:pass|pwd)|secret|token|(?:api|access|secret|private)[_-]?key)["']? *[=:] *[^\s,]"#;
+    let bootstrap_token = r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b";
+    let announced = r"PRIVATE KEY-|AGE-SECRET-KEY-|\b(?:bearer|requirepass|masterauth) \w";
+    let webhook = r"hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/|webhook\.office\.com/";
+    let issued = r"\b(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA)[\w-]{16}|\beyJ[\w-]+\.eyJ";
+    let password_hash = r"\$(?:apr1|2[aby]|[56])\$";
+    let forms = format!("{webhook}|{issued}|{password_hash}|{bootstrap_token}");
+    Regex::new(&format!("(?i-u:{announced})|{login}|(?i:{assigned})|(?-u:{forms})")).expect("the pattern is valid")
 });
 
 /// The lower-case words of `apiKey`, `api-key` or `API_KEY`.
@@ -58,7 +61,7 @@ pub fn names_a_secret(key: &str) -> bool {
     let words = words(key);
     let by_end = match &words[..] {
         [.., before, last] if last == "key" => is_among(before, BEFORE_KEY),
-        [.., last] => is_among(last, SECRET_WORDS) || last.ends_with("token") || last.ends_with("secret"),
+        [.., last] => last != "bypass" && SECRET_ENDS.split_whitespace().any(|end| last.ends_with(end)),
         [] => false,
     };
     !is_harmless(&words) && (by_end || words.iter().any(|word| word.contains("password")))

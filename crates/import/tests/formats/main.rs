@@ -116,6 +116,60 @@ fn text_stays_text_in_the_file() {
 }
 
 #[test]
+fn secrets_among_a_charts_values_are_told_by_their_key_or_their_look() {
+    let plain = json!({"bypass": "a", "existingSecret": "b", "topologyKey": "zone", "text": "compass: north"});
+    let values = json!({
+        "plain": plain,
+        "bindPW": "hunter2", "requirepass": "hunter2", "masterauth": "hunter2", "jwtKey": "hunter2", "creds": ["hunter2"],
+        "env": [{"name": "DBPASS", "value": "hunter2"}],
+        "objects": [{"kind": "Secret", "data": {"a": "hunter2"}, "stringData": {"b": "hunter2"}}],
+        "texts": [
+            "db:\n  pass: hunter2", "Server=db;Pwd=hunter2;", "requirepass hunter2", "admin:$$apr1$$hunter2",
+            "https://hooks.slack.com/services/hunter2", "glpat-hunter2hunter2hunter2",
+        ],
+    });
+    let chart =
+        json!({"name": "a", "chartname": "oci://example.com/a", "version": "1.0.0", "values": values.to_string()});
+    let config = json!({"apiVersion": "k0s.k0sproject.io/v1beta1", "kind": "ClusterConfig", "spec": {"extensions": {"helm": {"charts": [chart]}}}});
+    let imported = import(&config.to_string()).unwrap();
+    assert!(!format!("{}{}", imported.text, imported.notes).contains("hunter"), "{}", imported.text);
+    let addon = &imported.clusters[0].spec.addons[0];
+    assert_eq!((&addon.values["plain"], addon.secret_values.len()), (&plain, 14));
+}
+
+#[test]
+fn repeated_flags_keep_their_meaning_and_removed_ones_are_listed() {
+    let list = |pairs: &[[&str; 2]]| {
+        pairs.iter().map(|[name, value]| json!({"name": name, "value": value})).collect::<Value>()
+    };
+    let (plugins, issuer) = ("enable-admission-plugins", "service-account-issuer");
+    let given = list(&[[plugins, "A"], [issuer, "a"], [plugins, "B"], [issuer, "b"], ["insecure-port", "0"]]);
+    let config = json!({
+        "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
+        "apiServer": {"extraArgs": given}, "scheduler": {"extraArgs": list(&[["port", "0"]])},
+    });
+    let imported = import(&config.to_string()).unwrap();
+    assert_eq!(
+        imported.documents[0]["spec"]["components"],
+        json!({"apiServer": {"flags": {plugins: "A,B", issuer: "a"}}})
+    );
+    assert_eq!(imported.notes.omitted.len(), 3, "{}", imported.notes);
+}
+
+#[test]
+fn docker_hub_is_one_registry_under_all_its_names() {
+    let patch = "[plugins.cri.registry]\nmirrors.'docker.io'.endpoint = ['http://cache:5000']\n\
+                 configs.'registry-1.docker.io'.auth = {username = 'me', password = 'hunter2'}";
+    let config = json!({"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "containerdConfigPatches": [patch]});
+    let imported = import(&config.to_string()).unwrap();
+    assert_eq!(
+        imported.documents[0]["spec"]["registries"],
+        json!([{"host": "docker.io", "mirrors": ["http://cache:5000"], "username": "me", "passwordFile": "secrets/docker.io"}])
+    );
+    assert!(imported.notes.to_string().contains("a Docker container's"), "{}", imported.notes);
+}
+
+#[test]
 fn kcli_parameters_on_the_command_line_win_and_fill_in_a_plan() {
     let options = Options {
         name: Some("named".into()),

@@ -3,7 +3,8 @@
 use skeg_spec::Component::{self, ApiServer, ControllerManager, Etcd, KubeProxy, Scheduler};
 
 use crate::draft::Out;
-use crate::settings::components::{arguments, flags, gate, kube_proxy_config};
+use crate::settings::arguments::arguments;
+use crate::settings::components::{flags, gate, kube_proxy_config};
 use crate::settings::{self, API_PORT, OWN_VERSIONS, addons};
 use crate::source::Node;
 

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use skeg_spec::foreign::quoted;
 
 use crate::draft::{Out, map};
-use crate::settings::components::{Argument, argument, arguments, flags, kubelet_config, node_flags};
+use crate::settings::arguments::{Argument, argument, arguments};
+use crate::settings::components::{flags, kubelet_config, node_flags};
 use crate::settings::hosts::{Nodes, leave_password, node_name, remark_localhost, ssh_port};
 use crate::settings::{self, HOST_SETUP, ONLY_CONTAINERD, OWN_VERSIONS};
 use crate::source::Node;

@@ -3,7 +3,8 @@
 use skeg_spec::Component::{self, ApiServer, ControllerManager, Etcd, Scheduler};
 
 use crate::draft::Out;
-use crate::settings::components::{arguments, flags};
+use crate::settings::arguments::arguments;
+use crate::settings::components::flags;
 use crate::settings::{self, OWN_CERTIFICATES, OWN_VERSIONS};
 use crate::source::Node;
 

@@ -1,7 +1,8 @@
 //! An InitConfiguration or a JoinConfiguration, or a patch of one.
 
 use crate::draft::{Out, map};
-use crate::settings::components::{arguments, node_flags};
+use crate::settings::arguments::arguments;
+use crate::settings::components::node_flags;
 use crate::settings::{self, API_PORT, ONLY_CONTAINERD, hosts};
 use crate::source::Node;
 

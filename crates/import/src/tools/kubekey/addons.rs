@@ -19,7 +19,11 @@ pub fn convert(spec: &mut Out, source: &Node) {
             .at(if path.peek().is_some_and(|path| path.contains("://")) { "urls" } else { "manifests" })
             .push(path);
     }
-    if let Some(origin) = origin(&chart) {
+    let origin = origin(&chart);
+    if origin.is_none() && !chart.is_empty() {
+        source.otherwise("the add-on's chart is not carried over");
+    }
+    if let Some(origin) = origin {
         addon.set("chart", origin);
         values(&mut addon, &release, &chart);
         addons::add_chart(spec, source, addon, chart.get("name").peek().unwrap_or_default());

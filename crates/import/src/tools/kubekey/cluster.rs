@@ -5,7 +5,8 @@ use skeg_spec::Component::{ApiServer, ControllerManager, Etcd, KubeProxy, Schedu
 use super::{Endpoint, NO_REGISTRY, addons, hosts, kubelet_number};
 use crate::draft::{Draft, Out};
 use crate::settings::addons::from_catalogue;
-use crate::settings::components::{self, arguments, flags};
+use crate::settings::arguments::arguments;
+use crate::settings::components::{self, flags};
 use crate::settings::registries::{ALWAYS_VERIFIED, Registries};
 use crate::settings::{self, HOST_SETUP, NODE_RANGES, OWN_VERSIONS};
 use crate::source::Node;

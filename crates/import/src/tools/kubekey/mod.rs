@@ -10,7 +10,8 @@ use skeg_spec::foreign::quoted;
 
 use super::{Tool, of_kind};
 use crate::draft::{Draft, Out};
-use crate::settings::components::{arguments, node_flags};
+use crate::settings::arguments::arguments;
+use crate::settings::components::node_flags;
 use crate::settings::hosts::{Nodes, remark_no_hosts};
 use crate::settings::{self, ONLY_CONTAINERD};
 use crate::source::Node;
