@@ -100,7 +100,8 @@ fn enter(checkout: &Checkout, digests: &HashMap<String, String>, cluster: &Clust
 impl<'a> Fleet<'a> {
     pub fn open(url: &'a str, branch: &str, identity: Option<&Path>, tell: &'a dyn Fn(&str)) -> Result<Self> {
         let identity = identity.map(Identity::read).transpose().map_err(bad_input)?;
-        Ok(Self { checkout: Checkout::open(url, branch)?, url, identity, tell })
+        let checkout = Checkout::open(url, branch)?;
+        Settings::read(&checkout).map(|_| Self { checkout, url, identity, tell })
     }
 
     /// `confirm` is asked before an update that may remove machines.
@@ -236,13 +237,15 @@ fn judge(put: Put, old: Option<&Cluster>, new: &Cluster, confirm: &dyn Fn(&str) 
     if let Some(why) = refused_change(old, new) {
         refuse!("`{name}`: {why}");
     }
-    let shrinks = old.spec.pools().any(|was| {
+    let loses_machines = old.spec.pools().any(|was| {
         let kept = new.spec.pools().find(|is| is.name == was.name);
         kept.is_none_or(|is| {
-            is.size < was.size || was.hosts.iter().any(|it| is.hosts.iter().all(|host| host.address != it.address))
+            is.size < was.size
+                || (is.machine, is.machine_overrides) != (was.machine, was.machine_overrides)
+                || was.hosts.iter().any(|it| is.hosts.iter().all(|host| host.address != it.address))
         })
     });
-    if shrinks || old.spec.version != new.spec.version {
+    if loses_machines || old.spec.version != new.spec.version {
         confirm(&format!("this may drain, replace or remove machines of `{name}`"))?;
     }
     Ok(())

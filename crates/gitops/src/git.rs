@@ -58,6 +58,8 @@ impl Checkout {
             git.env_remove(name);
         }
         git.args(["-c", "core.symlinks=false", "-c", "core.autocrlf=false", "-c", "maintenance.auto=false"]);
+        // Git would wait for a silent server for ever.
+        git.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=120"]);
         let output = git.args(arguments).current_dir(&self.folder).stdin(Stdio::null()).output();
         let output = output.context("cannot run `git`")?;
         let complaint = String::from_utf8_lossy(&output.stderr);

@@ -11,7 +11,7 @@ use crate::git::Checkout;
 use crate::{bad_input, refuse};
 
 const SETTINGS: &str = "skeg-fleet.yaml";
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// A folder of a cluster's that takes the user's own files.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -63,12 +63,24 @@ impl Paths<'_> {
 /// What all clusters of a repository share.
 #[derive(Serialize, Deserialize)]
 pub struct Settings {
-    format: u32,
+    format: u64,
     /// The management cluster's public keys, and those of whoever else may read every secret.
     pub recipients: Vec<String>,
 }
 
 impl Settings {
+    /// `None` if the repository has had no cluster yet. Nothing else of a later format can be relied on.
+    pub fn read(checkout: &Checkout) -> Result<Option<Self>> {
+        let Some(text) = checkout.read(SETTINGS)? else { return Ok(None) };
+        let unreadable = || format!("cannot read {SETTINGS} in the repository");
+        let document: Value = serde_saphyr::from_str(&text).with_context(unreadable)?;
+        let format = document["format"].as_u64().unwrap_or_default();
+        ensure!(format <= FORMAT, "the repository has format {format}, which needs a newer skeg");
+        let settings: Self = serde_json::from_value(document).with_context(unreadable)?;
+        ensure!(!settings.recipients.is_empty(), "{SETTINGS} lists no recipient");
+        Ok(Some(settings))
+    }
+
     /// The repository's own. The first cluster brings them.
     pub fn settle(checkout: &Checkout, recipients: &[String]) -> Result<Self> {
         if !recipients.is_empty() {
@@ -77,7 +89,7 @@ impl Settings {
                 .try_for_each(|one| skeg_state::encryption::encryptor(one).map(drop))
                 .map_err(bad_input)?;
         }
-        let Some(text) = checkout.read(SETTINGS)? else {
+        let Some(settings) = Self::read(checkout)? else {
             if recipients.is_empty() {
                 refuse!("the first cluster of a repository needs --recipient, the management cluster's public age key");
             }
@@ -85,9 +97,6 @@ impl Settings {
             checkout.write(SETTINGS, &serde_saphyr::to_string(&settings)?)?;
             return Ok(settings);
         };
-        let settings: Self = serde_saphyr::from_str(&text).with_context(|| format!("cannot read {SETTINGS}"))?;
-        ensure!(settings.format <= FORMAT, "the repository has format {}, which needs a newer skeg", settings.format);
-        ensure!(!settings.recipients.is_empty(), "{SETTINGS} lists no recipient");
         if let Some(other) = recipients.iter().find(|key| !settings.recipients.contains(key)) {
             refuse!("{other} is not among the recipients in the repository's {SETTINGS}");
         }
@@ -96,7 +105,7 @@ impl Settings {
 }
 
 pub fn yaml(objects: &[Value]) -> Result<String> {
-    objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?))).collect()
+    objects.iter().map(|object| Ok(format!("---\n{}", skeg_addons::to_yaml(object)?))).collect()
 }
 
 /// A file of the user's, or standard input for `-`.

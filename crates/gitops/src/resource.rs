@@ -19,6 +19,11 @@ pub struct Declaration {
 
 pub fn declare(given: &Cluster) -> Result<Declaration> {
     let (mut cluster, name) = (given.clone(), &given.metadata.name);
+    if name == "kustomization" {
+        refuse!(
+            "Flux would take the entry of a cluster named `{name}` for the list of all entries; choose another name"
+        );
+    }
     cluster.metadata.namespace = Some(flux::namespace(given).into());
     if let Some(crossplane) = cluster.spec.provider.crossplane_mut() {
         (crossplane.kubeconfig, crossplane.context) = (None, None);

@@ -167,6 +167,7 @@ fn changes_are_guarded_and_a_lost_race_is_retried_on_top_of_the_winner() {
         fails(with("west", "north", "update"), 2, "`provider.eks.region` cannot change");
         fails(with("1.33", "1.35", "update --yes"), 2, "one minor at a time");
         fails(with("shop", "shop, namespace: a", "update"), 2, "namespace of `shop` cannot change");
+        fails(with("shop", "kustomization", "add --no-bootstrap"), 2, "choose another name");
         fails(with("2}", "1}", "update"), 2, "pass --yes");
         fails(repository.fleet("remove shop"), 2, "pass --yes");
         fails(repository.fleet("remove shopp --yes"), 2, "has no cluster named");
@@ -201,6 +202,11 @@ fn changes_are_guarded_and_a_lost_race_is_retried_on_top_of_the_winner() {
             lab.sh("echo $(ls copy/clusters) $(ls copy/management)").ok(),
             "a b c d a.yaml b.yaml c.yaml d.yaml"
         );
+        lab.write("copy/skeg-fleet.yaml", "format: 2\nkeys: {}\n");
+        repository.push();
+        for words in ["add -f a.yaml --no-bootstrap", "remove shop", "reveal --identity management.key a.yaml"] {
+            fails(repository.fleet(words), 1, "format 2, which needs a newer skeg");
+        }
         assert_eq!(fs::read_dir(lab.path("scratch")).unwrap().count(), 0, "no checkout is left, whatever the outcome");
     });
 }
