@@ -121,10 +121,8 @@ impl Run<'_> {
         asked.retain(|node, worst| {
             *worst >= Disturbance::Drain && approved.get(*node).is_none_or(|agreed| agreed < worst)
         });
-        if let Some(worst) = asked.values().max() {
-            let names: Vec<_> =
-                asked.keys().map(|node| if node.is_empty() { "an etcd member" } else { node }).collect();
-            self.engine.ui.confirm(&format!("this disturbs {}, at worst by: {worst}", names.join(", ")))?;
+        if !asked.is_empty() {
+            self.engine.ui.confirm(&question(&asked))?;
             approved.extend(asked.into_iter().map(|(node, worst)| (node.to_owned(), worst)));
         }
         Ok(())
@@ -215,6 +213,16 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// What is about to happen to which nodes, the worst first.
+fn question(asked: &BTreeMap<&str, Disturbance>) -> String {
+    let clauses = [Disturbance::Destroy, Disturbance::Reboot, Disturbance::Drain].into_iter().filter_map(|kind| {
+        let nodes = asked.iter().filter(|(_, worst)| **worst == kind);
+        let names: Vec<_> = nodes.map(|(&node, _)| if node.is_empty() { "an etcd member" } else { node }).collect();
+        (!names.is_empty()).then(|| format!("{kind}s {}", names.join(", ")))
+    });
+    format!("this {}", clauses.collect::<Vec<_>>().join(", and "))
 }
 
 /// A plan in one line, for the history.

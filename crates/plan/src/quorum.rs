@@ -10,7 +10,10 @@ pub enum Guard {
     /// Every other voter is healthy, and the API servers of these nodes are ready.
     OthersHealthy { api_servers: Vec<String> },
     /// The voters that remain without this member have a healthy majority.
-    QuorumWithout { id: u64 },
+    QuorumWithout {
+        #[serde(serialize_with = "crate::world::as_hex")]
+        id: u64,
+    },
 }
 
 impl Guard {

@@ -13,7 +13,7 @@ use skeg_protocol::{Body, ProgramName};
 use skeg_render::{ADMIN_GROUP, Member};
 use skeg_spec::{Arch, Component};
 
-use crate::machines::{Machines, Sight, key};
+use crate::machines::{Machines, Seen, Sight, key};
 use crate::record::Record;
 use crate::run::{Opening, Subject};
 use crate::{BadInput, Engine, gather};
@@ -86,10 +86,7 @@ impl Engine {
         if !skeg_render::components(record.spec(), member.role).any(|runs| runs == component) {
             crate::refuse!("`{}` does not run {component}", member.name);
         }
-        let connection = machines
-            .connect(&record.machine(member))
-            .await
-            .with_context(|| format!("cannot reach `{}`", member.name))?;
+        let connection = machines.connect(&record.machine(member)).await?;
         let ((), body) = connection.download(Logs { component, lines, follow }).await?;
         // The provider may own the process that carries the connection.
         Ok(Box::pin(tokio_util::io::InspectReader::new(body, move |_| _ = &machines)))
@@ -113,8 +110,12 @@ impl Engine {
             .artifacts
             .program(&record.origin(), record.release(version, Arch::NATIVE)?, ProgramName::Kubectl)
             .await?;
+        let (context, file) = merge_kubeconfig(&record).await?;
+        if skeg_state::kubeconfig::current(&context).await?.is_none() {
+            crate::refuse!("kubectl needs a context, which {} cannot keep; set KUBECONFIG to a file", file.display());
+        }
         let mut command = std::process::Command::new(cached.folder.join("bin/kubectl"));
-        command.arg(format!("--context={}", merge_kubeconfig(&record).await?.0));
+        command.arg(format!("--context={context}"));
         Ok(command)
     }
 
@@ -126,12 +127,17 @@ impl Engine {
             .await
             .with_context(|| BadInput(format!("cannot read {}", archive.display())))?;
         let (run, Opening { record, sights }) = self.look(Subject::Name(name)).await?;
+        // Until its handover, an adopted node's containerd is not among skeg's services.
+        let runs_containerd = |seen: &Seen| {
+            let state = seen.observation.services.get(&Component::Containerd);
+            state.map_or(record.adoption.is_some(), |state| state.started.is_some())
+        };
         let load = async |member: &Member| {
             let machine = record.machine(member);
             match &sights[&key(&machine)] {
-                Sight::Up(_) => {}
+                Sight::Up(seen) if runs_containerd(seen) => {}
                 Sight::Unusable(why) => bail!(why.clone()),
-                _ => bail!("it is not running"),
+                _ => bail!("its containerd is not running; see `skeg doctor {name}`"),
             }
             let file = tokio::fs::File::open(archive).await?;
             run.machines.connect(&machine).await?.upload(ImportImage { digest: digest.clone() }, file).await

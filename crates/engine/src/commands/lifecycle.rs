@@ -31,6 +31,7 @@ impl Engine {
         if let Some(delegated) = self.delegated(Subject::File(cluster)).await? {
             return delegated.plan().await;
         }
+        check_mounts(cluster)?;
         let (run, opening) = self.look(Subject::File(cluster)).await?;
         Survey::take(&run, opening).await?.propose(&run, Fetch::No).await
     }
@@ -39,6 +40,7 @@ impl Engine {
         if let Some(delegated) = self.delegated(Subject::File(cluster)).await? {
             return delegated.apply().await;
         }
+        check_mounts(cluster)?;
         self.change(Subject::File(cluster), async |run, opening| run.converge(run.await_reboots(opening).await?).await)
             .await
     }
@@ -188,6 +190,17 @@ impl Engine {
         })
         .await
     }
+}
+
+/// A node that cannot have its mounts does not boot, which would show only once the cluster is half made.
+fn check_mounts(cluster: &Cluster) -> Result<()> {
+    for mount in cluster.spec.pools().flat_map(|pool| pool.mounts) {
+        // Root mounts it, so it may lie where this user cannot look.
+        if mount.host_path.try_exists().is_ok_and(|exists| !exists) {
+            refuse!("cannot mount {}: it does not exist", mount.host_path.display());
+        }
+    }
+    Ok(())
 }
 
 impl Run<'_> {

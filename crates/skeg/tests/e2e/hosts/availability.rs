@@ -84,6 +84,7 @@ fn stops_and_starts(lab: &Lab, cluster: &Cluster) {
     assert!(lab.skeg("status prod").ok().contains("is stopped"));
     let diagnosis = lab.skeg("doctor prod").exits(1).stdout;
     assert!(diagnosis.contains("the cluster is stopped") && !diagnosis.contains("restore"), "{diagnosis}");
+    assert_says(&lab.skeg("image load prod").arg(lab.prepared("busybox/image.tar")).exits(1), &["is not running"]);
     on_all(lab, |host| assert_eq!(host.sh("pgrep -l 'kube|etcd|containerd|coredns'").output().stdout, ""));
     lab.skeg("start prod").ok();
     cluster.usable(4);

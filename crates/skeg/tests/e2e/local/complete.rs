@@ -12,7 +12,6 @@ const INPUT: &str = "marker-in-a-file-that-the-cluster-file-names";
 fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
     lab::run(Hosts::none(), |lab| {
         let before = footprint(lab);
-        lab.sh("mkdir site && echo from-the-host >site/page").ok();
         let mut cluster = lab.local_cluster("full", 1, 1);
         cluster
             .set("network", json!({"pods": ["10.244.0.0/16", "fd01::/48"], "services": ["10.96.0.0/12", "fd02::/112"]}))
@@ -23,6 +22,8 @@ fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
                 "components.apiServer.files",
                 json!([{"path": "/etc/kubernetes/token", "from": lab.write("token", INPUT)}]),
             );
+        assert_holds(&cluster.apply().exits(2).stderr, &["site: it does not exist"]);
+        lab.sh("mkdir site && echo from-the-host >site/page").ok();
         assert_holds(&cluster.plan().arg("--exit-code").exits(3).stdout, &["make the machine"]);
         assert_eq!(footprint(lab), before);
 
@@ -33,6 +34,8 @@ fn a_cluster_is_complete_changes_in_place_and_leaves_nothing() {
             [&json!(true), &json!(2), &json!("skeg-full")]
         );
         assert_holds(&made.stderr, &["install kube-apiserver", "in all:"]);
+        let nowhere = lab.skeg("kubectl full get nodes").env("KUBECONFIG", "/dev/null").exits(2);
+        assert_holds(&nowhere.stderr, &["set KUBECONFIG to a file"]);
         assert!(u64::from_str_radix(status(lab, "full")["etcd"][0]["id"].as_str().unwrap(), 16).is_ok());
         let [plane, worker] = node_names(lab, "full").try_into().unwrap();
         assert_eq!(lab.kubectl("get nodes -l tier=web -o name").ok(), format!("node/{worker}"));
