@@ -54,4 +54,11 @@ mod tests {
         assert_eq!(String::from_utf8(output.stdout).unwrap().trim(), key.public);
         assert_ne!(key, other);
     }
+
+    /// Another derivation would lock skeg out of every machine that it has made.
+    #[test]
+    fn a_derived_key_never_changes() {
+        let public = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIxspPte0UqKs8MHxSJwA97SeEixE9avLlXGVGkn5MJa";
+        assert_eq!(SshKey::derive(&"secret".into(), "a").public, public);
+    }
 }

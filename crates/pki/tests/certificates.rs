@@ -234,3 +234,18 @@ fn a_user_is_in_every_group_and_is_found_inside_a_kubeconfig() {
     let subjects: Vec<_> = found.iter().map(|certificate| certificate.subject.as_str()).collect();
     assert_eq!(subjects, ["CN=kubernetes", "CN=zoë, O=a, O=b, O=c"]);
 }
+
+#[test]
+fn keys_and_a_rotation_are_read_as_the_first_release_stored_them() {
+    let authority = serde_json::json!([{"certificate": "c", "key": "k"}]);
+    let stored = serde_json::json!([
+        {
+            "cluster": [{"certificate": "c", "key": "k", "bridges": "b"}], "etcd": authority, "frontProxy": authority,
+            "serviceAccount": [{"private": "k", "public": "p"}],
+            "encryption": [{"name": "n", "secret": "s"}, {"name": "", "secret": "[]", "inherited": true}],
+        },
+        {"parts": ["ca", "service-account", "encryption"], "stage": "signing", "grace": {"secs": 60, "nanos": 0}},
+    ]);
+    let read: (Keys, Rotation) = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(serde_json::to_value(read).unwrap(), stored);
+}

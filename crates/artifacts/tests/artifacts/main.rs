@@ -5,4 +5,5 @@ mod own;
 mod packages;
 mod registries;
 mod site;
+mod stored;
 mod upstream;

@@ -12,7 +12,7 @@ use skeg_artifacts::{ImageContents, pack_image};
 use skeg_spec::Arch;
 
 use crate::lab::{self, Cluster, Command, Hosts, Lab, eventually};
-use registry::{PASSWORD, REGISTRY};
+use registry::{MARKER, REGISTRY};
 
 const FOREIGN: Arch = if matches!(Arch::NATIVE, Arch::Amd64) { Arch::Arm64 } else { Arch::Amd64 };
 
@@ -112,9 +112,12 @@ fn a_bundle_alone_makes_a_cluster_whose_pods_also_pull_from_a_private_registry()
 
         // The registry's own images are first asked of a mirror. Those of `closed.test` come only from the registry.
         let (mirror, overheard) = curious_mirror();
-        let closed = json!({"host": "closed.test", "mirrors": [mirror, format!("https://{REGISTRY}/team")], "mirrorsOnly": true});
+        // Nothing listens at the IPv6 address, whose brackets containerd must be able to read.
+        let mirrors = json!([mirror, "https://[::1]:5001", format!("https://{REGISTRY}/team")]);
+        let closed = json!({"host": "closed.test", "mirrors": mirrors, "mirrorsOnly": true});
+        let silent = json!({"host": "[::1]:5001", "username": "a\\b'", "passwordFile": entry["passwordFile"]});
         let mut cluster = lab.ssh_cluster("prod", &[1], &[]);
-        cluster.set("registries", json!([entry, closed])).set("registries.0.mirrors", json!([mirror]));
+        cluster.set("registries", json!([entry, closed, silent])).set("registries.0.mirrors", json!([mirror]));
         pack_app(lab, "example.com/idle:1", Arch::NATIVE, "idle.tar");
         cluster
             .set("artifacts.images", json!(["idle.tar"]))
@@ -158,11 +161,8 @@ fn a_bundle_alone_makes_a_cluster_whose_pods_also_pull_from_a_private_registry()
         heard.extend(overheard.try_iter());
         assert!(heard.iter().any(|line| line.starts_with("head /v2/site/app/")), "{heard:?}");
         assert!(!heard.iter().any(|line| line.starts_with("authorization")), "{heard:?}");
-        assert!(![applied, moved].iter().any(|said| format!("{said:?}").contains(PASSWORD)));
-        assert_eq!(
-            host.sh(&format!("grep -rl {PASSWORD} /etc /var/lib/skeg | xargs stat -c %a | sort -u")).ok(),
-            "600"
-        );
+        assert!(![applied, moved].iter().any(|said| format!("{said:?}").contains(MARKER)));
+        assert_eq!(host.sh(&format!("grep -rl {MARKER} /etc /var/lib/skeg | xargs stat -c %a | sort -u")).ok(), "600");
 
         // A kubelet that finds its disk full collects every image that it may.
         cluster.kubectl("delete pods --all").ok();

@@ -52,6 +52,19 @@ fn the_age_program_and_skeg_read_each_other() {
 }
 
 #[test]
+fn a_lock_and_a_marker_of_format_1_are_understood_and_a_newer_lock_is_left_alone() {
+    with_bucket(&[], async {
+        let store = store("ann").await;
+        put(DOCUMENT, b"skeg keeps no cluster here 0123456789abcdef").await;
+        put("prod/lock.json", br#"{"format":1,"holder":null,"lease":"0a","nonce":"1b"}"#).await;
+        assert_eq!((store.names().await.unwrap().len(), document(&store).await.unwrap()), (0, None));
+        save(&store, json!(1)).await;
+        put("prod/lock.json", br#"{"format":2}"#).await;
+        fails_with(store.lock("prod", Holder::current("apply")).await, "needs a newer skeg");
+    });
+}
+
+#[test]
 fn a_teammate_stays_a_recipient_until_dropped() {
     with_bucket(&[], async {
         let (ann, bob) = (store("ann").await, store("bob").await);

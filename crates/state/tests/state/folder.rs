@@ -79,6 +79,29 @@ fn a_damaged_or_newer_document_is_an_error_that_quotes_no_secret() {
 }
 
 #[test]
+fn a_folder_of_format_1_opens() {
+    sandbox(&[], async {
+        let store = store().await;
+        write(DOCUMENT, r#"{"format":1,"document":{"any":"thing"}}"#);
+        assert_eq!(document(&store).await.unwrap(), Some(json!({"any": "thing"})));
+
+        let common = r#""time":"1970-01-01T00:00:01Z","who":"ann@laptop","command":"apply","summary":"at\n1""#;
+        let line = |run, outcome| format!(r#"{{"format":1,"run":"{run}",{common},"outcome":{outcome}}}"#);
+        let lines = [line(1, r#""started""#), line(2, r#""done""#), line(3, r#"{"failed":"why"}"#)].join("\n");
+        write("state/prod/history.jsonl", &lines);
+        let outcomes = [Outcome::Started, Outcome::Done, Outcome::Failed("why".into())];
+        assert_eq!(store.history("prod").await.unwrap(), outcomes.map(|outcome| entry(1, outcome)));
+        write("state/prod/history.jsonl", lines + "\n{\"format\":2}");
+        fails_with(store.history("prod").await, "needs a newer skeg");
+
+        let _held = lock(&store).await;
+        let holder = r#"{"who":"bo@desk","command":"up","pid":7,"since":"1970-01-01T00:00:01Z","processTable":"t"}"#;
+        write("state/prod/lock", format!(r#"{{"format":1,"holder":{holder}}}"#));
+        fails_with(store.lock("prod", Holder::current("apply")).await, "locked by bo@desk (`up`, pid 7, since 1970");
+    });
+}
+
+#[test]
 fn history_survives_a_torn_line() {
     sandbox(&[], async {
         let (store, path) = (store().await, "state/prod/history.jsonl");

@@ -8,9 +8,11 @@ use skeg_pki::{Authority, Issuer, Profile, Usage};
 use crate::lab::{Command, Lab, Running};
 
 pub const REGISTRY: &str = "10.77.0.1:5000";
-pub const PASSWORD: &str = "marker-5e1d77";
+/// The part of [`PASSWORD`] that no quoting changes.
+pub const MARKER: &str = "marker-5e1d77";
+pub const PASSWORD: &str = "marker-5e1d77 $x%n'#\"";
 /// [`PASSWORD`] in bcrypt.
-const HTPASSWD: &str = "robot:$2b$04$abcdefghijklmnopqrstuuTdUFIrhCTxDl9fbGMJkewZ9MEBv2mvm\n";
+const HTPASSWD: &str = "robot:$2b$04$abcdefghijklmnopqrstuuin2pU3.Gp7yyccRu8qdOHh31H79Sqf.\n";
 
 /// Makes the registry's files, and answers its entry in `registries`.
 pub fn set_up(lab: &Lab) -> Value {

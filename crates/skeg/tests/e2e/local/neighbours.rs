@@ -3,6 +3,13 @@
 use super::*;
 use crate::lab::{self, Hosts};
 
+/// It drops what is forwarded, and has names that nft would take for commands.
+const FIREWALL: &str = r#"{"nftables": [
+    {"add": {"table": {"family": "inet", "name": "strict; list tables"}}},
+    {"add": {"chain": {"family": "inet", "table": "strict; list tables", "name": "fwd",
+        "type": "filter", "hook": "forward", "prio": 0, "policy": "drop"}}}
+]}"#;
+
 /// The default gateway is a web server with no route back to any node.
 const SURROUNDINGS: &str = "
     ip netns add outside
@@ -13,19 +20,25 @@ const SURROUNDINGS: &str = "
     ip route add default via 192.0.2.1; ip -6 route add default via 2001:db8::1
     echo nameserver 192.0.2.1 >resolv.conf; [ ! -e /etc/resolv.conf ] || mount --bind resolv.conf /etc/resolv.conf
     mkdir www; echo outside >www/index.html; ip netns exec outside busybox httpd -h www >/dev/null 2>&1
-    nft 'add table inet strict; add chain inet strict forward { type filter hook forward priority 0; policy drop; }'
 ";
 
 #[test]
 fn clusters_side_by_side_reach_the_outside_and_leave_each_other_alone() {
     lab::run(Hosts::none(), |lab| {
         lab.sh(SURROUNDINGS).ok();
+        lab.sh("nft --json -f -").stdin(FIREWALL).ok();
         lab.kubectl("config set-context mine --cluster elsewhere").ok();
         lab.kubectl("config use-context mine").ok();
         let before = footprint(lab);
 
         let mut six = lab.local_cluster("six", 1, 0);
         six.set("network", json!({"pods": ["fd01::/48"], "services": ["fd02::/112"]}));
+        let folder = "a b; $(id) %n \"c\" \\040";
+        std::fs::create_dir(lab.path(folder)).unwrap();
+        six.set(
+            "controlPlane.mounts",
+            json!([{"hostPath": folder, "nodePath": format!("/{folder}"), "readOnly": true}]),
+        );
         let failed = six.set("components.apiServer.flags.no-such-flag", "1").apply().exits(1).stderr;
         let [node] = node_names(lab, "six").try_into().unwrap();
         assert_holds(&failed, &["turning on IPv6 forwarding"]);
@@ -35,6 +48,8 @@ fn clusters_side_by_side_reach_the_outside_and_leave_each_other_alone() {
         );
         assert_eq!(status(lab, "six")["state"], "down");
         six.set("components", Value::Null).apply().ok();
+        let refused = lab.skeg("ssh six -- touch").arg(format!("/{folder}/new")).exits(1).stderr;
+        assert_holds(&refused, &["Read-only file system"]);
         create(&six, &[web_pod("web", &node)]);
         six.kubectl("expose pod web --name site --port 80 --target-port 8080").ok();
         await_page(&six, "web", "http://site", "web");

@@ -54,6 +54,16 @@ fn a_host_has_one_cluster_and_one_holder_at_a_time() {
         assert_eq!(addresses, [node.host.address.clone(), node.host.address6.clone()]);
         assert_eq!(observation.record_serial, Some(7));
         assert_eq!(node.sh("stat -c %a /etc/skeg/record.json; sysctl -n net.ipv6.conf.eth0.accept_ra").ok(), "600\n2");
+
+        for file in ["fallback/etcd", "services/etcd", "host", "node"].map(|name| format!("/etc/skeg/{name}.json")) {
+            node.sh(&format!(r#"echo '{{"format": 2}}' | install -D /dev/stdin {file}"#)).ok();
+            let refusal = match file.contains("fallback") {
+                true => node.failure(calls::Prune { keep: Vec::new() }),
+                false => node.failure(calls::Observe),
+            };
+            assert_eq!(refusal, format!("cannot read {file}: it has format 2, which needs a newer skeg"));
+            node.sh(&format!("rm {file}")).ok();
+        }
     });
 }
 

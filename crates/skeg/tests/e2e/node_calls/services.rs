@@ -187,7 +187,14 @@ fn arguments_and_variables_stay_text(_: &Lab, node: Node) {
     ];
     let mut kubelet = shell(Kubelet, &texts);
     kubelet.env.extend(texts.iter().enumerate().map(|(number, text)| (format!("V{number}"), text.to_string())));
+    let path = format!("/etc/{}", texts.concat());
+    kubelet.files.insert(path.clone(), public("found"));
     node.call(converge(&kubelet)).unwrap();
+    let hook =
+        |command: Vec<String>| node.call(calls::Run { command, env: kubelet.env.clone(), deadline: WAIT.deadline });
+    assert_eq!(hook(vec!["cat".into(), path]).unwrap(), "found");
+    let words = ["printf", "%s|"].iter().chain(&texts).map(|word| word.to_string());
+    assert_eq!(hook(words.collect()).unwrap(), texts.join("|") + "|");
     let of_process = |file: &str| node.sh(&format!("cat /proc/$(cat /run/kubelet.pid)/{file}")).ok();
     assert_eq!(of_process("cmdline"), kubelet.command.join("\0") + "\0");
     let environment = format!("\0{}", of_process("environ"));
