@@ -21,6 +21,8 @@ use crate::image::{NAME_ANNOTATION, OCI_CONFIG, OCI_LAYER, OCI_MANIFEST, descrip
 const MOST_MEMBERS: usize = 100_000;
 /// Of lists within lists.
 const MOST_DEPTH: usize = 3;
+/// Of all manifests, each counted as often as it is listed.
+const MOST_MANIFEST_MIB: u64 = 64;
 
 /// An image, or a list of them.
 #[derive(Clone)]
@@ -115,22 +117,31 @@ impl Archive {
 
     fn oci(&self) -> Result<Vec<(String, Saved)>> {
         let (_, index): (_, Manifest) = document(self.member("index.json")?)?;
+        let mut read = 0;
         let named = index.manifests.iter().filter_map(|entry| {
             let standard = entry.annotations.get("org.opencontainers.image.ref.name");
             let name = entry.annotations.get(NAME_ANNOTATION).or(standard.filter(|name| name.contains(['/', ':'])))?;
-            Some(self.oci_image(&entry.digest, MOST_DEPTH).map(|image| (name.clone(), image)))
+            Some(self.oci_image(&entry.digest, MOST_DEPTH, &mut read).map(|image| (name.clone(), image)))
         });
         named.collect()
     }
 
-    fn oci_image(&self, digest: &str, depth: usize) -> Result<Saved> {
-        let (bytes, manifest): (_, Manifest) = document(self.blob(digest)?)?;
+    fn oci_image(&self, digest: &str, depth: usize, read: &mut u64) -> Result<Saved> {
+        let is_within_limit = |read: u64| {
+            ensure!(read >> 20 < MOST_MANIFEST_MIB, "its lists name more than {MOST_MANIFEST_MIB} MiB of manifests");
+            Ok(())
+        };
+        let blob = self.blob(digest)?;
+        *read += blob.size;
+        is_within_limit(*read)?;
+        let (bytes, manifest): (_, Manifest) = document(blob)?;
         let media_type = manifest.media_type().into();
         let mut image = Saved { media_type, manifest: bytes, arch: None, blobs: Vec::new(), members: Vec::new() };
         if manifest.is_list() {
             // An archive keeps the whole list, and often the images of only some platforms.
             let members = manifest.manifests.iter().filter(|_| depth > 0);
-            image.members = members.filter_map(|entry| self.oci_image(&entry.digest, depth - 1).ok()).collect();
+            image.members = members.filter_map(|entry| self.oci_image(&entry.digest, depth - 1, read).ok()).collect();
+            is_within_limit(*read)?;
         } else {
             let blobs = manifest.blobs()?.into_iter().map(|digest| Ok((digest.into(), self.blob(digest)?)));
             image.blobs = blobs.collect::<Result<_>>()?;
@@ -221,6 +232,26 @@ pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read +
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_that_lists_itself_is_refused() {
+        let (folder, digest) = (tempfile::tempdir().unwrap(), "a".repeat(64));
+        let entry = serde_json::json!({
+            "mediaType": OCI_MANIFEST, "digest": format!("sha256:{digest}"), "size": 1,
+            "annotations": {NAME_ANNOTATION: "example.com/app:1"},
+        });
+        let list = serde_json::json!({"manifests": vec![entry; 100]}).to_string() + &" ".repeat(1 << 20);
+        let path = folder.path().join("image.tar");
+        let mut archive = tar::Builder::new(File::create(&path).unwrap());
+        for name in ["oci-layout", "index.json", &format!("blobs/sha256/{digest}")] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(list.len() as u64);
+            archive.append_data(&mut header, name, list.as_bytes()).unwrap();
+        }
+        archive.finish().unwrap();
+        let error = Saved::read(&path, folder.path()).err().unwrap();
+        assert!(error.to_string().contains("64 MiB of manifests"), "{error:#}");
+    }
 
     #[test]
     fn compressed_streams_are_read_plain_and_cut_ones_refused() {
