@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use skeg_controller::{Installation, Key, Management, Settings, Summary};
 use skeg_engine::{BadInput, Confinement, Engine, Options, Ui};
@@ -212,7 +212,8 @@ fn table(clusters: &[Summary]) -> String {
 }
 
 pub async fn list(fleet: &Fleet, output: Output) -> Result<()> {
-    show::data(output, &skeg_controller::list(&fleet.connect().await?).await?, |clusters| table(clusters))
+    let clusters = skeg_controller::list(&fleet.connect().await?).await.context("cannot ask the management cluster")?;
+    show::data(output, &clusters, |clusters| table(clusters))
 }
 
 pub async fn status(fleet: &Fleet, name: &str, output: Output) -> Result<()> {
