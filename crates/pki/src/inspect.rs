@@ -11,15 +11,31 @@ const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 /// How every PEM text starts in base64.
 const ENCODED_BEGIN: &str = "LS0tLS1CRUdJTi";
 
-/// The facts of one certificate. Times are seconds since the epoch.
+/// The facts of one certificate. Times are seconds since the epoch, and RFC 3339 in JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
     pub subject: String,
     pub issuer: String,
     pub serial: String,
+    #[serde(with = "rfc_3339")]
     pub not_before: i64,
+    #[serde(with = "rfc_3339")]
     pub not_after: i64,
+}
+
+mod rfc_3339 {
+    use jiff::Timestamp;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(seconds: &i64, serializer: S) -> Result<S::Ok, S::Error> {
+        // X.509's "never" lies a day past the library's last moment.
+        Timestamp::from_second(*seconds).unwrap_or(Timestamp::MAX).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+        Timestamp::deserialize(deserializer).map(Timestamp::as_second)
+    }
 }
 
 impl Certificate {

@@ -11,6 +11,10 @@ const SIGN_AGAIN: &str = "openssl x509 -in old.pem -noout -pubkey >public.pem
     openssl x509 -in old.pem -x509toreq -key ca.pem -copy_extensions copy |
     openssl x509 -req -copy_extensions copy -force_pubkey public.pem -CA ca.pem -CAkey ca.pem -days 365";
 
+fn seconds(time: &Value) -> i64 {
+    time.as_str().map_or(0, |time| time.parse::<jiff::Timestamp>().unwrap().as_second())
+}
+
 fn now() -> i64 {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs() as i64
 }
@@ -42,7 +46,7 @@ fn backdate(lab: &Lab, cluster: &Cluster, node: &str, days: u32) {
 
 /// Whether a node's certificates are all from today, and its services have taken them up.
 fn is_renewed(lab: &Lab, cluster: &Cluster, node: &str) -> bool {
-    let is_fresh = |entry: &Value| entry["notBefore"].as_i64() > Some(now() - 86_400) && entry["problem"].is_null();
+    let is_fresh = |entry: &Value| seconds(&entry["notBefore"]) > now() - 86_400 && entry["problem"].is_null();
     managed(&report(lab, cluster)).filter(|entry| entry["place"] == node).all(is_fresh)
         && !on_node(lab, cluster, node, "ls /run/skeg").prints(".restart-by")
 }
@@ -130,7 +134,7 @@ fn a_cluster_left_alone_stays_healthy_across_two_lifetimes() {
         // Each certificate there is now was asked for with credentials that had themselves been renewed.
         let first_end = created + LIFETIME.as_secs() as i64;
         let last = report(lab, &cluster);
-        assert!(managed(&last).all(|entry| entry["notAfter"].as_i64() > Some(first_end + LIFETIME.as_secs() as i64)));
+        assert!(managed(&last).all(|entry| seconds(&entry["notAfter"]) > first_end + LIFETIME.as_secs() as i64));
         await_logs_and_exec(&cluster);
         cluster.usable(4);
         clients.into_iter().for_each(|client| client.saw_no_failure("a client of the API"));
