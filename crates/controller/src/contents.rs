@@ -96,6 +96,10 @@ fn plain_ssh_config(content: &[u8]) -> Result<Vec<u8>> {
         let value = Vec::from_iter(words).join(" ");
         let is_plain = value.chars().all(|letter| letter.is_ascii_alphanumeric() || " -._@:,[]*?!+^%".contains(letter));
         ensure!(is_plain, "line {number}: write the value of `{keyword}` with no quotes, slashes or the like");
+        // These become arguments of a second `ssh`.
+        let could_be_a_flag = value.contains(' ') || value.split([',', '@']).any(|part| part.starts_with('-'));
+        let is_argument = ["ProxyJump", "HostName", "User"].contains(keyword);
+        ensure!(!(is_argument && could_be_a_flag), "line {number}: `{keyword}` takes one word, with no dash in front");
         plain += &format!("{keyword} {value}\n");
     }
     Ok(plain.into())
@@ -111,9 +115,16 @@ mod tests {
         let saved =
             "\u{feff}# ours\r\nhost db-* !db-0\r\n\tHostName = %h.test # why\r\n\r\n  PROXYJUMP=ops@[fd00::1]:2 \r\n";
         assert_eq!(plain(saved).unwrap(), "Host db-* !db-0\nHostName %h.test\nProxyJump ops@[fd00::1]:2\n");
-        for line in
-            ["ProxyCommand true", "Match exec true", "Include=other", "IdentityFile key", "User \"a b\"", "User $A"]
-        {
+        for line in [
+            "ProxyCommand true",
+            "Match exec true",
+            "Include=other",
+            "IdentityFile key",
+            "User \"a b\"",
+            "User $A",
+            "ProxyJump a -v",
+            "ProxyJump a,-v",
+        ] {
             assert!(plain(&format!("Host a\n{line}")).unwrap_err().to_string().starts_with("line 2: "), "{line}");
         }
     }
