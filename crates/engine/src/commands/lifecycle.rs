@@ -149,9 +149,10 @@ impl Engine {
                 refuse!("there is no cluster named `{}`, here or on its hosts", record.name());
             }
             let hosted = record.spec().is_hosted().then(|| format!("namespace {}", record.cluster.hosted_namespace()));
+            let tenants = Box::pin(run.tenants(&opening)).await;
             let teardown = Box::pin(run.list_teardown(opening)).await?;
             record.begin_teardown(&teardown, force)?;
-            let names: Vec<_> = teardown.doomed.iter().cloned().chain(hosted).collect();
+            let names: Vec<_> = teardown.doomed.iter().cloned().chain(hosted).chain(tenants).collect();
             self.ui.confirm(&format!("this deletes `{}` with all its data: {}", record.name(), names.join(", ")))?;
             run.announce("delete".into()).await?;
             run.remove_balancers(&teardown, force).await?;

@@ -11,6 +11,7 @@ mod reach;
 mod rehearsal;
 mod sharing;
 mod steps;
+mod tenants;
 mod view;
 
 use anyhow::{Context, Result};

@@ -128,6 +128,8 @@ fn a_hosted_cluster_works_with_no_route_from_its_control_plane_to_its_workers() 
         assert_eq!(status(lab, "shop")["state"], "stopped");
         lab.skeg("start shop").ok();
         shop.kubectl("get service hook").ok();
+        let question = lab.skeg("delete management").exits(2).stderr;
+        assert!(question.contains("the hosted control plane in namespace skeg-shop"), "{question}");
         lab.skeg("delete shop --yes").ok();
         assert!(!management.kubectl("get namespace skeg-shop").succeeds());
     });
